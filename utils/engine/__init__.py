@@ -1,0 +1,1 @@
+"""The training loop, the step runner, evaluation and checkpoints."""

@@ -1,0 +1,1 @@
+"""From a command line to runs: configuration, sweeps and launchers."""
