@@ -1,0 +1,55 @@
+"""A dataset as read from disk, before it is split into tasks."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images (N, H, W, 3) of uint8, possibly memory-mapped, with their int64 labels, in canonical order."""
+
+    images: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Source:
+    """Training and test images. Labels index `class_names`; `official` says that this is the complete published set."""
+
+    train: Split
+    test: Split
+    class_names: list[str]
+    fingerprint: str
+    official: bool
+
+
+def canonical_order(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, bytes]:
+    """The order by label and then by content, and a digest of the data in that order.
+
+    Copies of a dataset differ in the order of their files. In this order they all give the same run.
+    """
+    keys = [
+        int(label).to_bytes(4, "big") + hashlib.sha256(np.ascontiguousarray(image).data).digest()
+        for image, label in zip(images, labels, strict=True)
+    ]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return np.array(order, dtype=np.int64), hashlib.sha256(b"".join(keys[i] for i in order)).digest()
+
+
+def fingerprint(digests: Sequence[bytes]) -> str:
+    """One short name for the digests of the training and the test split."""
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def make_source(train: Split, test: Split, class_names: list[str], official_fingerprint: str | None = None) -> Source:
+    """A source from arrays in any order. With no `official_fingerprint` there is no published set to differ from."""
+    splits, digests = [], []
+    for split in (train, test):
+        order, digest = canonical_order(split.images, split.labels)
+        splits.append(Split(np.ascontiguousarray(split.images[order]), split.labels[order].astype(np.int64)))
+        digests.append(digest)
+    name = fingerprint(digests)
+    return Source(splits[0], splits[1], class_names, name, official_fingerprint in (None, name))
