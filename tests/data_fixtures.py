@@ -1,12 +1,16 @@
-"""Small synthetic datasets in the layouts that users have on disk: seeded, and easy to learn."""
+"""Small synthetic datasets in the layouts that users have on disk: seeded, and easy to learn. Also checks on them."""
 
 import pickle
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from datasets.utils.cifar import CIFARS
+from datasets.utils.source import Split, make_source
+from utils.errors import Refusal
 
 
 def make_images(n_classes, per_class, size, seed):
@@ -77,3 +81,27 @@ def save_image(pixels, path):
     """Save an array in the format that the file's ending names."""
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
+
+
+def assert_same(source, expected):
+    """Two sources have the same arrays and fingerprint."""
+    for ours, theirs in ((source.train, expected.train), (source.test, expected.test)):
+        assert (ours.images.dtype, ours.labels.dtype) == (np.uint8, np.int64)
+        assert np.array_equal(ours.images, theirs.images)
+        assert np.array_equal(ours.labels, theirs.labels)
+    assert source.fingerprint == expected.fingerprint
+
+
+def assert_holds(source, splits):
+    """A source holds the (images, labels) of these two splits."""
+    assert_same(source, make_source(Split(*splits[0]), Split(*splits[1]), source.class_names))
+
+
+@contextmanager
+def refused(*words):
+    """The block is refused in one line that has each of these words or paths."""
+    with pytest.raises(Refusal) as caught:
+        yield
+    message = str(caught.value)
+    assert "\n" not in message
+    assert all(str(word) in message for word in words), message

@@ -1,8 +1,10 @@
 """Folders and archives as users keep them. Archives are read in place: nothing is ever extracted."""
 
+import hashlib
 import os
+import stat
 import tarfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -90,3 +92,15 @@ def read_tar(archive: Path, wanted: Collection[str]) -> dict[str, bytes]:
                 found[path.name] = tar.extractfile(member).read()  # type: ignore[union-attr]
         tar.fileobj.read(2**20)  # type: ignore[union-attr]  # gzip's checksum lies past the last entry
     return found
+
+
+def file_stamps(paths: Iterable[Path]) -> bytes:
+    """A digest that changes when one of the files is written, replaced or renamed."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with reading(path, "a file", "remove it"):
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise ValueError("it is a pipe, a device or a folder")
+        digest.update(os.fsencode(f"{path.name}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0"))
+    return digest.digest()

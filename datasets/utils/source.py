@@ -26,17 +26,23 @@ class Source:
     official: bool
 
 
+def sample_key(image: np.ndarray, label: int) -> bytes:
+    """What samples are sorted by: the label, and then a digest of the pixels."""
+    return int(label).to_bytes(4, "big") + hashlib.sha256(np.ascontiguousarray(image).data).digest()
+
+
+def order_keys(keys: Sequence[bytes]) -> tuple[np.ndarray, bytes]:
+    """The order that sorts the sample keys, and a digest of them in that order."""
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return np.array(order, dtype=np.int64), hashlib.sha256(b"".join(keys[i] for i in order)).digest()
+
+
 def canonical_order(images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, bytes]:
     """The order by label and then by content, and a digest of the data in that order.
 
     Copies of a dataset differ in the order of their files. In this order they all give the same run.
     """
-    keys = [
-        int(label).to_bytes(4, "big") + hashlib.sha256(np.ascontiguousarray(image).data).digest()
-        for image, label in zip(images, labels, strict=True)
-    ]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    return np.array(order, dtype=np.int64), hashlib.sha256(b"".join(keys[i] for i in order)).digest()
+    return order_keys([sample_key(image, label) for image, label in zip(images, labels, strict=True)])
 
 
 def fingerprint(digests: Sequence[bytes]) -> str:

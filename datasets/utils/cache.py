@@ -1,0 +1,153 @@
+"""Decoded images, cached once in canonical order and memory-mapped by every run.
+
+A cache is one file, put in place whole: the pixels of the training and then of the test images, their int64 labels,
+the fingerprint, the stamp of what they were decoded from, and a CRC-32 of all that.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from datasets.utils.source import Source, Split, fingerprint, order_keys, sample_key
+from utils.atomic import replacing
+from utils.errors import Refusal, notice
+
+FORMAT = 1  # raise it when the file's layout or the decoded pixels change
+MAX_BYTES = 16 * 2**30
+HELD_OUT = 5
+_FOOTER = np.dtype([("n_train", "<i8"), ("fingerprint", "S16"), ("stamp", "S64")])
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A dataset whose images have been found and labelled, but not yet decoded.
+
+    `images` is lazy and in the order of `labels`, the first `n_train` for training and the rest for testing. With
+    `n_train` None, one in `HELD_OUT` of each class is held out for testing. `stamp` changes when a file does.
+    """
+
+    origin: Path
+    stamp: bytes
+    size: int
+    class_names: list[str]
+    labels: np.ndarray
+    n_train: int | None
+    images: Iterable[np.ndarray]
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of all decoded images."""
+        return len(self.labels) * self.size * self.size * 3
+
+
+def cached_source(listing: Listing, cache_path: Path) -> Source:
+    """The listed dataset from its cache under `cache_path`, which is built first if it is absent, stale or damaged."""
+    if listing.n_bytes > MAX_BYTES:
+        raise Refusal(
+            f"the {len(listing.labels)} images of {listing.origin} take {listing.n_bytes / 2**30:.1f} GiB at "
+            f"{listing.size} pixels, over the limit of {MAX_BYTES >> 30} GiB; lower --image_size or use fewer images"
+        )
+    origin = hashlib.sha256(os.fsencode(listing.origin.resolve())).hexdigest()[:16]
+    path = cache_path / f"images-{origin}-{listing.size}.u8"
+    described = f"{FORMAT} {listing.n_train} ".encode() + listing.stamp + listing.labels.tobytes()
+    stamp = hashlib.sha256(described).hexdigest().encode()
+    try:
+        if source := _open(path, listing, stamp):
+            return source
+        cache_path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if source := _open(path, listing, stamp):
+                return source
+            _build(path, listing, stamp)
+            if source := _open(path, listing, stamp):
+                return source
+    except OSError as error:
+        raise Refusal(f"cannot use the image cache {path}: {error.strerror or error}") from error
+    raise Refusal(f"the image cache {path} does not read back as it was written; check the disk")
+
+
+def _open(path: Path, listing: Listing, stamp: bytes) -> Source | None:
+    """The source in a cache file, or None unless the file is whole and was made from the listed files."""
+    count = len(listing.labels)
+    footer_at = listing.n_bytes + 8 * count
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size != footer_at + _FOOTER.itemsize + 4:
+            return None
+        file.seek(listing.n_bytes)
+        labels = np.frombuffer(file.read(8 * count), "<i8").astype(np.int64)
+        footer = np.frombuffer(file.read(_FOOTER.itemsize), _FOOTER)[0]
+        checksum = int.from_bytes(file.read(), "little")
+        if footer["stamp"] != stamp or checksum != _checksum(file, footer_at + _FOOTER.itemsize):
+            return None
+        images = np.memmap(file, np.uint8, "r", shape=(count, listing.size, listing.size, 3))
+    n = int(footer["n_train"])
+    train, test = Split(images[:n], labels[:n]), Split(images[n:], labels[n:])
+    return Source(train, test, listing.class_names, footer["fingerprint"].decode(), official=True)
+
+
+def _checksum(file: BinaryIO, length: int, chunk: int = 2**22) -> int:
+    file.seek(0)
+    checksum = 0
+    for start in range(0, length, chunk):
+        checksum = zlib.crc32(file.read(min(chunk, length - start)), checksum)
+    return checksum
+
+
+def _build(path: Path, listing: Listing, stamp: bytes) -> None:
+    """Decode into a nameless scratch file and copy from there in canonical order, one image in memory at a time."""
+    if path.exists():
+        notice(f"{listing.origin} has changed or its cache is damaged; rebuilding {path}")
+    for useless in (path, *path.parent.glob(f".{path.name}.*.tmp")):  # the latter are left by killed runs
+        useless.unlink(missing_ok=True)
+    if (free := shutil.disk_usage(path.parent).free) < 2 * listing.n_bytes:
+        needed = 2 * listing.n_bytes
+        raise Refusal(f"building {path} needs {needed >> 20} MiB of disk, and {free >> 20} MiB is free; make room")
+    with tempfile.TemporaryFile(dir=path.parent) as scratch:
+        keys = []
+        images = tqdm(listing.images, "decoding images", len(listing.labels), leave=False, disable=None, delay=1)
+        for image, label in zip(images, listing.labels, strict=True):
+            keys.append(sample_key(image, label))
+            scratch.write(image.tobytes())
+        with replacing(path) as file:
+            checksum = 0
+            for piece in _content(listing, stamp, keys, scratch):
+                file.write(piece)
+                checksum = zlib.crc32(piece, checksum)
+            file.write(checksum.to_bytes(4, "little"))
+
+
+def _content(listing: Listing, stamp: bytes, keys: list[bytes], scratch: BinaryIO) -> Iterator[bytes]:
+    is_test = _held_out(keys, listing.labels) if listing.n_train is None else np.arange(len(keys)) >= listing.n_train
+    orders, digests = [], []
+    for members in (np.flatnonzero(~is_test), np.flatnonzero(is_test)):
+        order, digest = order_keys([keys[i] for i in members])
+        orders.append(members[order])
+        digests.append(digest)
+    order = np.concatenate(orders)
+    image_bytes = listing.n_bytes // len(keys)
+    for index in order.tolist():
+        scratch.seek(index * image_bytes)
+        yield scratch.read(image_bytes)
+    yield listing.labels[order].astype("<i8").tobytes()
+    yield np.array((len(orders[0]), fingerprint(digests), stamp), _FOOTER).tobytes()
+
+
+def _held_out(keys: list[bytes], labels: np.ndarray) -> np.ndarray:
+    """Marks the first of each class in canonical order, which depends on no file's name and on no seed."""
+    order, _ = order_keys(keys)
+    is_test = np.zeros(len(keys), dtype=bool)
+    for members in np.split(order, np.cumsum(np.bincount(labels))[:-1]):
+        is_test[members[: max(1, len(members) // HELD_OUT)]] = True
+    return is_test

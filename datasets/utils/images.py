@@ -1,0 +1,61 @@
+"""Image files of any usual kind, as upright 8-bit RGB."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from datasets.utils.files import reading
+from utils.errors import Refusal
+
+MAX_PIXELS = 80_000_000
+# Pillow knows more formats, but hands some (EPS) to other programs.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+# Endings of images that cannot be decoded are here too, so that such a file is refused and not passed over.
+ENDINGS = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
+}
+
+
+@contextmanager
+def opened(file: Path | IO[bytes], name: object) -> Iterator[Image.Image]:
+    """An image of which only the header has been read. A failure to decode it in the block is refused by `name`."""
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # our own limit is lower
+    Image.init()
+    too_large = f"{name} has more pixels than the limit of {MAX_PIXELS:,}; shrink or remove it"
+    with reading(name, "a readable image", "save it again as PNG or JPEG, or remove it"):
+        try:
+            image = Image.open(file, formats=[known for known in FORMATS if known in Image.OPEN])
+        except Image.DecompressionBombError as error:
+            raise Refusal(too_large) from error
+        except UnidentifiedImageError as error:
+            raise ValueError("unknown format") from error
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Refusal(too_large)
+            yield image
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """The image turned as its EXIF data says, in 8 bits, with white behind whatever is transparent."""
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow's own conversion clips these at 255
+        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not (values.min() >= 0 and values.max() <= top):
+            raise ValueError(f"it has values outside 0 to {top}")
+        image = Image.fromarray((np.rint(values * 255) if image.mode == "F" else values >> 8).astype(np.uint8))
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_image(path: Path, size: int) -> np.ndarray:
+    """The central square of an image file, resized to (size, size, 3) of uint8."""
+    with opened(path, path) as image:
+        return np.array(ImageOps.fit(to_rgb(image), (size, size), Image.Resampling.BICUBIC))
