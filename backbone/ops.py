@@ -119,8 +119,8 @@ def k_winners(x: Tensor, k: int, relu: bool = True) -> Tensor:
         return out
     values = x.detach().movedim(1, -1)
     if relu and x.device.type == "cpu":
-        # Count first: where at most k values are positive, the threshold is 0 and needs no selection.
-        crowded = (values > 0).sum(-1, dtype=torch.int32) > k
+        # Count first: where fewer than k values are positive, the threshold is 0 and needs no selection.
+        crowded = (values > 0).sum(-1, dtype=torch.int32) >= k
         threshold = values.new_zeros(crowded.shape)
         threshold[crowded] = _kth_largest(values[crowded], k)
     else:

@@ -2,13 +2,19 @@
 
 import torch
 
+from backbone.kernels.build import KernelsUnavailable, build_library
+from backbone.kernels.cpu import CpuKernels
+from backbone.kernels.library import Library
 from backbone.ops import Kernels
 
-
-class KernelsUnavailable(Exception):
-    """The device has kernels, but they cannot be built or loaded here. The message says why."""
+__all__ = ["KernelsUnavailable", "load_kernels"]
 
 
-def load_kernels(device: torch.device) -> Kernels | None:
-    """The kernels for `device`, built if need be; None if there are none for its kind."""
-    return None
+def load_kernels(device: torch.device, *, winograd: bool = True, fused_norm: bool = True) -> Kernels:
+    """The kernels for `device`, built if need be. The switches leave single optimisations to PyTorch."""
+    if device.type != "cpu":
+        raise KernelsUnavailable(f"there are no kernels for {device.type} devices")
+    try:
+        return CpuKernels(Library(build_library()), winograd, fused_norm)
+    except OSError as error:
+        raise KernelsUnavailable(f"the kernels cannot be built or loaded: {error}") from error

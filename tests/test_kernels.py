@@ -1,0 +1,240 @@
+"""The compiled kernels against the plain path, and how they are built."""
+
+import copy
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from backbone import ops
+from backbone.kernels import KernelsUnavailable, build, load_kernels
+from backbone.kernels.convolution import Convolution
+from backbone.ResNet18_kwta import resnet18_kwta
+
+CPU = torch.device("cpu")
+pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++").split()[0]), reason="no C++ compiler")
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return load_kernels(CPU)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def maps(*shape, dtype=torch.float32):
+    return torch.randn(shape).to(dtype).contiguous(memory_format=torch.channels_last).requires_grad_()
+
+
+def assert_near(actual, expected, tolerance=2e-5):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours.shape == theirs.shape
+        assert (ours.double() - theirs.double()).abs().max() <= tolerance * theirs.abs().max()
+
+
+def with_gradients(out, *inputs):
+    direction = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(out.dtype)
+    return [out, *torch.autograd.grad(out, inputs, direction)]
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
+@pytest.mark.parametrize(
+    ("images", "inputs", "outputs", "height", "width"),
+    [
+        (1, 1, 1, 1, 1),
+        (2, 3, 20, 7, 5),
+        (3, 20, 40, 9, 18),
+        (5, 17, 33, 32, 32),  # several blocks of tiles
+        (1, 64, 64, 2, 3),
+        (3, 190, 180, 4, 4),  # weights made panel by panel
+        (131, 173, 171, 1, 2),  # and several blocks
+    ],
+)
+def test_convolution(kernels, threads, size, stride, images, inputs, outputs, height, width):
+    x, weight = maps(images, inputs, height, width), torch.randn(outputs, inputs, size, size, requires_grad=True)
+    fast, again = (with_gradients(Convolution.apply(x, weight, stride, kernels.library), x, weight) for _ in range(2))
+    assert_near(fast, with_gradients(F.conv2d(x, weight, None, stride, size // 2), x, weight))
+    assert all(map(torch.equal, fast, again))
+
+
+def random_norm(channels):
+    norm = nn.BatchNorm2d(channels, momentum=0.3)
+    for tensor in (norm.weight, norm.bias, norm.running_mean):
+        nn.init.normal_(tensor)
+    nn.init.uniform_(norm.running_var, 0.5, 2)
+    return norm
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("activation", [None, ops.ReLU(), ops.KWinners(0.3), ops.KWinners(0.9, relu=False)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "segments", "summed"),
+    [((1, 3, 2, 2), None, False), ((7, 20, 5, 3), [2, 4, 1], True), ((9, 64, 12, 12), [5, 4], True)],
+)
+def test_normalisation(kernels, threads, training, activation, shape, segments, summed):
+    x, residual = maps(*shape), maps(*shape) if summed else None
+    start, results = random_norm(shape[1]).train(training), []
+    for path in (kernels, None):
+        norm = copy.deepcopy(start)
+        with ops.execution(kernels=path):
+            out = ops.conv_norm(x, nn.Identity(), norm, segments, residual, activation)
+        assert (out.grad_fn.name() == "NormalisationBackward") == (path is kernels)
+        results.append([*with_gradients(out, x, *[residual] * summed, *norm.parameters()), *norm.buffers()])
+    assert_near(*results)
+
+
+@pytest.mark.parametrize("channels", [13, 64])
+def test_bfloat16_normalisation_selects_among_rounded_values(kernels, channels):
+    x, residual = (maps(6, channels, 8, 8, dtype=torch.bfloat16) for _ in range(2))
+    norm = random_norm(channels)
+    inputs = x, residual, norm.weight, norm.bias
+    summed = kernels.normalise(x, norm, [2, 4], residual, ops.Selection(None, False))
+    assert_near([summed], [ops.by_segment(norm, x, [2, 4]) + residual], 1e-2)
+    fused = with_gradients(kernels.normalise(x, norm, [2, 4], residual, ops.Selection(4, True)), *inputs)
+    assert all(map(torch.equal, fused, with_gradients(ops.k_winners(summed, 4), *inputs)))
+    exact = ops.by_segment(norm, x.float(), [2, 4]) + residual
+    assert_near(fused[1:], with_gradients(exact * (fused[0] != 0), *inputs)[1:], 2e-2)
+
+
+def test_variance_survives_a_large_mean(kernels):
+    x, norm = maps(8, 8, 16, 16).detach() + 1000, nn.BatchNorm2d(8, momentum=1)
+    kernels.normalise(x, norm, None, None, ops.Selection(None, False))
+    assert_near([norm.running_var], [x.double().var((0, 2, 3))])
+
+
+def small_net():
+    # Without `kw_relu` and at kw 1 only the stem has a kink, at which rounding could flip a gradient.
+    return resnet18_kwta(5, 8, kw=1.0, kw_relu=False).to(memory_format=torch.channels_last)
+
+
+def two_steps(net, x):
+    for _ in range(2):
+        loss = net(x, segments=[2, 4]).square().mean()
+        loss.backward(retain_graph=True)
+        loss.backward()
+        for p in net.parameters():
+            p.data *= 0.9
+    return [p.grad for p in net.parameters()] + list(net.buffers())
+
+
+def frozen_in_eval_mode(net, x):
+    return with_gradients(net.eval().requires_grad_(False)(x), x)
+
+
+def functional_call(net, x):
+    weights = {name: (p.detach().contiguous() * 2).requires_grad_() for name, p in net.named_parameters()}
+    return with_gradients(torch.func.functional_call(net, weights, x), *weights.values())
+
+
+def functional_gradient(net, x):
+    return [torch.func.grad(lambda x: net.eval()(x).sum())(x)]
+
+
+@pytest.mark.parametrize("use", [two_steps, frozen_in_eval_mode, functional_call, functional_gradient])
+def test_a_net_agrees_with_the_plain_path(kernels, use):
+    net, x = small_net(), maps(6, 3, 16, 16)
+    plain = use(copy.deepcopy(net), x)
+    with ops.execution(kernels=kernels):
+        fast = use(net, x)
+    scale = max(tensor.abs().max().item() for tensor in plain if tensor.is_floating_point())
+    torch.testing.assert_close(fast, plain, rtol=1e-3, atol=1e-4 * scale)
+
+
+def test_a_net_in_bfloat16(kernels):
+    net, x = small_net(), maps(6, 3, 16, 16)
+    with ops.execution(kernels=kernels, precision="bf16"):
+        fast = with_gradients(net(x), net.layer4[1].conv2.weight)
+    assert fast[0].dtype == torch.float32
+    assert_near(fast, with_gradients(net(x), net.layer4[1].conv2.weight), 0.1)
+
+
+def test_second_derivatives_are_refused(kernels):
+    x = maps(2, 3, 8, 8)
+    with ops.execution(kernels=kernels), pytest.raises(RuntimeError, match="kernels=None"):
+        torch.autograd.grad(small_net().features(x).sum(), x, create_graph=True)
+
+
+def test_hooks_still_fire(kernels):
+    net, seen = small_net(), []
+    block = net.layer1[0]
+    for module in (block.conv1, block.bn1, block.act2):
+        module.register_forward_hook(lambda module, *_: seen.append(module))
+    with ops.execution(kernels=kernels):
+        net(maps(2, 3, 8, 8))
+    assert seen == [block.conv1, block.bn1, block.act2]
+
+
+def test_unsupported_calls_are_declined(kernels):
+    x, conv, norm = maps(16, 32, 16, 16), nn.Conv2d(32, 32, 3, 1, 1, bias=False), nn.BatchNorm2d(32)
+    relu = ops.Selection(None, True)
+    assert kernels.convolve(x, conv) is not None
+    for other in (x.double(), x.to("meta"), x.contiguous(), x[:0]):
+        assert kernels.convolve(other, conv) is None
+        assert kernels.normalise(other, norm, None, None, relu) is None
+        assert kernels.k_winners(other, 3, True) is None
+    for change in ({"bias": True}, {"groups": 2}, {"dilation": 2}, {"padding": 0}, {"padding_mode": "reflect"}):
+        assert kernels.convolve(x, nn.Conv2d(32, 32, 3, **{"padding": 1, "bias": False, **change})) is None
+    for change in ({"affine": False}, {"momentum": None}, {"track_running_stats": False}, {"num_features": 8}):
+        assert kernels.normalise(x, nn.BatchNorm2d(**{"num_features": 32, **change}), None, None, relu) is None
+    assert kernels.convolve(maps(16, 31, 16, 16), conv) is None
+    assert kernels.normalise(x, norm, None, x[:1], relu) is None
+    assert kernels.normalise(x, norm, [9, 9], None, relu) is None
+    assert kernels.normalise(maps(1, 32, 1, 1), norm, None, None, relu) is None
+    assert norm.num_batches_tracked == 0
+    assert load_kernels(CPU, winograd=False).convolve(x, conv) is None
+    assert load_kernels(CPU, fused_norm=False).normalise(x, norm, None, None, relu) is None
+
+
+def test_other_devices_have_no_kernels():
+    with pytest.raises(KernelsUnavailable, match="meta"):
+        load_kernels(torch.device("meta"))
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(KernelsUnavailable, match=r"no C\+\+ compiler \(no-such-compiler"):
+        load_kernels(CPU)
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A one-file library, with a cache of its own."""
+    monkeypatch.setattr(build, "SOURCES", tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "one.cpp").write_text("int one() { return 1; }")
+    return tmp_path / "one.cpp"
+
+
+def test_parallel_starts_build_once_and_an_edit_builds_again(source):
+    with ThreadPoolExecutor() as pool:
+        built = set(pool.map(lambda _: (path := build.build_library(), path.stat().st_mtime_ns), range(3)))
+    assert len(built) == 1
+    source.write_text("int one() { return 2; }")
+    assert build.build_library() != built.pop()[0]
+
+
+def test_a_failed_build_gives_the_compilers_message(source):
+    source.write_text("#error broken on purpose")
+    with pytest.raises(KernelsUnavailable, match="broken on purpose"):
+        load_kernels(CPU)
+
+
+def test_an_unusable_cache_is_reported(source, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(source))
+    with pytest.raises(KernelsUnavailable, match="Not a directory"):
+        load_kernels(CPU)
