@@ -72,7 +72,8 @@ def cached_source(listing: Listing, cache_path: Path) -> Source:
             if source := _open(path, listing, stamp):
                 return source
     except OSError as error:
-        raise Refusal(f"cannot use the image cache {path}: {error.strerror or error}") from error
+        cause = error.strerror or error
+        raise Refusal(f"cannot use the image cache {path}: {cause}; choose another --cache_path") from error
     raise Refusal(f"the image cache {path} does not read back as it was written; check the disk")
 
 
@@ -111,9 +112,12 @@ def _build(path: Path, listing: Listing, stamp: bytes) -> None:
         notice(f"{listing.origin} has changed or its cache is damaged; rebuilding {path}")
     for useless in (path, *path.parent.glob(f".{path.name}.*.tmp")):  # the latter are left by killed runs
         useless.unlink(missing_ok=True)
-    if (free := shutil.disk_usage(path.parent).free) < 2 * listing.n_bytes:
-        needed = 2 * listing.n_bytes
-        raise Refusal(f"building {path} needs {needed >> 20} MiB of disk, and {free >> 20} MiB is free; make room")
+    needed, free = 2 * listing.n_bytes, shutil.disk_usage(path.parent).free
+    if free < needed:
+        raise Refusal(
+            f"building {path} needs {needed >> 20} MiB of disk, and {free >> 20} MiB is free; make room, "
+            "or choose another --cache_path"
+        )
     with tempfile.TemporaryFile(dir=path.parent) as scratch:
         keys = []
         images = tqdm(listing.images, "decoding images", len(listing.labels), leave=False, disable=None, delay=1)

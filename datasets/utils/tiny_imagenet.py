@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class _Tree:
     root: Path
     names: set[str]
     stamp: bytes
-    open: Callable[[str], io.BufferedIOBase]
+    open: Callable[[str], IO[bytes]]
 
     def read(self, name: str) -> bytes:
         if name not in self.names:
