@@ -180,10 +180,10 @@ def test_a_class_of_one_image_cannot_be_split(root, load):
 
 def test_sizes_that_cannot_fit_are_refused_before_decoding(root, load, tmp_path):
     for size in (0, 100_000):
-        with refused("--image_size", 1024):
+        with refused("--image_size", 512):
             load(root, size)
-    for i in range(5500):
+    for i in range(22_000):
         (root / f"train/class_00/{i}.png").touch()
     with refused("--image_size", "16 GiB"):
-        load(root, 1024)
+        load(root, 512)
     assert not (tmp_path / "cache").exists()

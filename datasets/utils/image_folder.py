@@ -17,7 +17,7 @@ from utils.errors import Refusal, notice
 
 __all__ = ["list_images", "load_image_folder", "read_image"]
 
-MAX_IMAGE_SIZE = 1024
+MAX_IMAGE_SIZE = 512
 DECODING_THREADS = 4
 TRAIN_FOLDERS = ("train", "training")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation", "eval")  # in order of preference
