@@ -13,6 +13,7 @@ from torch import nn
 from backbone import ops
 from backbone.kernels import KernelsUnavailable, build, load_kernels
 from backbone.kernels.convolution import Convolution
+from backbone.kernels.pool import Pool
 from backbone.ResNet18_kwta import resnet18_kwta
 
 CPU = torch.device("cpu")
@@ -198,6 +199,30 @@ def test_unsupported_calls_are_declined(kernels):
     assert norm.num_batches_tracked == 0
     assert load_kernels(CPU, winograd=False).convolve(x, conv) is None
     assert load_kernels(CPU, fused_norm=False).normalise(x, norm, None, None, relu) is None
+
+
+def test_the_pool_lends_a_block_again_only_when_nothing_shares_it():
+    pool, shape = Pool(), (4, 32, 32, 32)
+    first = pool.maps(shape, torch.float32).fill_(1)
+    address, view = first.data_ptr(), first.detach()[2:]
+    del first
+    second = pool.maps(shape, torch.float32).fill_(2)
+    assert view.eq(1).all()
+    del view
+    assert pool.maps(shape, torch.float32).data_ptr() == address != second.data_ptr()
+
+
+def test_the_pool_does_not_grow_with_the_number_of_shapes():
+    pool = Pool()
+    for images in range(2, 40):
+        pool.maps((images, 32, 32, 32), torch.float32)
+    assert pool.bytes <= 1.5 * 39 * 32**3 * 4
+
+
+def test_results_can_be_changed_in_place(kernels):
+    x, conv, norm = maps(8, 16, 32, 32), nn.Conv2d(16, 16, 3, 1, 1, bias=False), random_norm(16)
+    fast = kernels.normalise(kernels.convolve(x, conv).add_(x), norm, None, None, ops.Selection(None, False)).mul_(2)
+    assert_near(with_gradients(fast, x), with_gradients(norm(conv(x) + x) * 2, x))
 
 
 def test_other_devices_have_no_kernels():

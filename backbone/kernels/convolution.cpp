@@ -9,7 +9,7 @@
 namespace {
 
 constexpr Index SMALL_WEIGHTS = 4 << 20;  // bytes
-constexpr Index BLOCK_BYTES = 256 << 10;    // of transformed tiles in a thread's own block
+constexpr Index BLOCK_BYTES = 128 << 10;  // of transformed tiles in a thread's own block
 constexpr Index SHARED_TILES = 128;
 
 thread_local Scratch tile_scratch, weight_scratch, panel_scratch;
@@ -30,7 +30,7 @@ void convolve(const Maps& x, const Weights& w, bool back, const Maps& y, int thr
     constexpr int points = S.points();
     const Tiling tiling(y, S.result.rows);
     const bool small = is_small(w, points);
-    const Index block = small ? own_tiles(tiling, points * x.channels, 24, threads) : shared_tiles(tiling);
+    const Index block = small ? own_tiles(tiling, points * x.channels, 2 * BLOCK_ROWS, threads) : shared_tiles(tiling);
     const Index blocks = ceil_div(tiling.count, block), panels = ceil_div(y.channels, PANEL);
     const Range all_tiles{0, tiling.count}, inputs{0, x.channels}, outputs{0, y.channels};
     const Planes tile_shape(block, x.channels), weight_shape(x.channels, PANEL);
@@ -85,7 +85,7 @@ void weight_gradient(const Maps& x, const Maps& dy, const Weights& dw, int threa
     constexpr int points = S.points();
     const Tiling tiling(dy, S.result.rows);
     const bool small = is_small(dw, points);
-    const Index block = small ? own_tiles(tiling, points * dy.channels, 64, threads) : shared_tiles(tiling);
+    const Index block = small ? own_tiles(tiling, points * dy.channels, 48, threads) : shared_tiles(tiling);
     const Index blocks = ceil_div(tiling.count, block), panels = ceil_div(x.channels, PANEL);
     const Range all_tiles{0, tiling.count}, inputs{0, x.channels}, outputs{0, dy.channels};
     // The products walk down these planes' columns.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from backbone.kernels.convolution import GEOMETRIES, Convolution
+from backbone.kernels.convolution import GEOMETRIES, Convolution, saves_work
 from backbone.kernels.library import Library, channels_last
 from backbone.kernels.normalisation import Normalisation, Winners
 from backbone.ops import Kernels, Segments, Selection
@@ -35,14 +35,10 @@ class CpuKernels(Kernels):
             and weight.shape[1:] == (x.shape[1], *conv.kernel_size)
             and (conv.kernel_size, conv.stride, conv.padding) in GEOMETRIES
             and (conv.bias is None, conv.dilation, conv.groups, conv.padding_mode) == (True, (1, 1), 1, "zeros")
-            and self.pays(x, conv)
+            and saves_work(x, conv)
         ):
             return None
         return Convolution.apply(x, weight, conv.stride[0], self.library)
-
-    def pays(self, x: Tensor, conv: nn.Conv2d) -> bool:
-        """Whether the Winograd form of a convolution is faster than PyTorch's."""
-        return True
 
     def normalise(
         self, x: Tensor, norm: nn.BatchNorm2d, segments: Segments, residual: Tensor | None, selection: Selection

@@ -6,6 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from backbone.kernels.pool import Pool
+
+POOL = Pool()
+"""One for the process, so that several sets of kernels do not each keep a step's memory."""
+
 
 class Library:
     """The functions of the C++ sources. They trust the shapes, layouts and types that they are given."""
@@ -31,6 +36,11 @@ def _to_c(value: Tensor | float | None) -> ctypes.c_void_p | ctypes.c_double | c
 def channels_last(x: Tensor) -> Tensor:
     """Maps `[N, C, H, W]` or rows `[N, C]` with dimension 1 innermost in memory; a copy only if need be."""
     return x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x.contiguous()
+
+
+def empty_like(x: Tensor) -> Tensor:
+    """Uninitialised memory for a result, laid out as by `channels_last`."""
+    return POOL.maps(x.shape, x.dtype)
 
 
 def refuse_second_order() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from backbone.kernels.library import Library, channels_last, refuse_second_order
+from backbone.kernels.library import Library, channels_last, empty_like, refuse_second_order
 from backbone.ops import Selection
 
 
@@ -25,7 +25,7 @@ class Normalisation(torch.autograd.Function):
         selection: Selection,
         library: Library,
     ) -> Tensor:
-        out = torch.empty_like(x)
+        out = empty_like(x)
         selects = selection.k is not None or selection.relu
         kept = _bits(x, library) if selects and any(ctx.needs_input_grad) else None
         statistics = weight.new_empty(len(segments), 2, len(weight))
@@ -42,8 +42,8 @@ class Normalisation(torch.autograd.Function):
         refuse_second_order()
         x, weight, statistics, kept = ctx.saved_tensors
         x, dy = channels_last(x), channels_last(dy)
-        dx = torch.empty_like(x)
-        dresidual = torch.empty_like(x) if ctx.needs_input_grad[1] else None
+        dx = empty_like(x)
+        dresidual = empty_like(x) if ctx.needs_input_grad[1] else None
         dweight, dbias = torch.zeros_like(weight), torch.zeros_like(weight)
         for *maps, own in zip(*_parts(ctx.segments, x, dy, dx, dresidual, kept), statistics, strict=True):
             ctx.library.call("normalise_backward", *maps, own, weight, dweight, dbias, ctx.training, *_layout(maps[0]))
@@ -55,7 +55,7 @@ class Winners(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, k: int, relu: bool, library: Library) -> Tensor:
-        out, kept = torch.empty_like(x), _bits(x, library)
+        out, kept = empty_like(x), _bits(x, library)
         library.call("k_winners", x, out, kept, k, relu, *_layout(x))
         ctx.save_for_backward(kept)
         ctx.library = library
@@ -65,7 +65,7 @@ class Winners(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_order()
         dy = channels_last(dy)
-        dx = torch.empty_like(dy)
+        dx = empty_like(dy)
         ctx.library.call("k_winners_backward", dy, dx, *ctx.saved_tensors, *_layout(dy))
         return dx, None, None, None
 
