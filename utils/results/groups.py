@@ -1,0 +1,194 @@
+"""Which runs are pooled into a row, and which rows share a table."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from utils.results.estimates import Estimate, estimate
+from utils.results.runs import Run, Settings
+
+
+class Benchmark(NamedTuple):
+    """What was measured, as opposed to how it was learned. All but `data` are flags."""
+
+    dataset: Any
+    protocol: Any
+    scenario: Any
+    n_tasks: Any
+    weight_dist: Any
+    validation: Any
+    stop_after: Any
+    debug_mode: Any
+    data: str
+
+
+BENCHMARK_FLAGS = Benchmark._fields[:-1]
+
+
+@dataclass(eq=False)
+class Group:
+    """One row: runs that differ in nothing but the seed. Each seed is in `runs` or in `missing`, once."""
+
+    settings: Settings
+    source: str
+    data: str
+    runs: list[Run] = field(default_factory=list)
+    missing: list[Run] = field(default_factory=list)
+    conflicts: list[tuple[Run, Run]] = field(default_factory=list)
+
+    @property
+    def model(self) -> str:
+        return str(self.settings["model"])
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} ({self.source})" if self.source else self.model
+
+    @property
+    def buffer_size(self) -> Hashable:
+        return self.settings.get("buffer_size")
+
+    @property
+    def official(self) -> bool:
+        return any(run.official for run in self.runs + self.missing)
+
+    @property
+    def hardware(self) -> str:
+        return "; ".join(sorted({run.hardware for run in self.runs if run.hardware}))
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        return _benchmark(self.settings, self.data)
+
+    @cached_property
+    def defaults(self) -> Settings | None:
+        """The method's presets, where its results record them."""
+        return next((run.defaults for run in self.runs + self.missing if run.defaults), None)
+
+    @cached_property
+    def changed(self) -> Settings:
+        """The settings that are known to differ from the method's presets."""
+        defaults = self.defaults or {}
+        return {flag: value for flag, value in self.settings.items() if defaults.get(flag, value) != value}
+
+    def by_seed(self, metric: str) -> dict[Hashable, float]:
+        return {run.seed: value for run in self.runs if (value := run.values.get(metric)) is not None}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return estimate(run.values.get(metric) for run in self.runs)
+
+
+@dataclass
+class Comparison:
+    """The rows of one table."""
+
+    benchmark: Benchmark
+    title: str
+    groups: list[Group]
+
+
+def order(value: Any) -> tuple[int, Any]:
+    """A sort key for settings of any type: nothing, then numbers, then lists, then text."""
+    if value is None:
+        return 0, 0
+    if isinstance(value, int | float):
+        return 1, value
+    return (2, [order(item) for item in value]) if isinstance(value, tuple) else (3, str(value))
+
+
+def _benchmark(settings: Settings, data: str = "") -> Benchmark:
+    return Benchmark._make([*(settings.get(flag) or None for flag in BENCHMARK_FLAGS), data])
+
+
+def _placed(run: Run, alike: list[Run]) -> Run:
+    """A run that ended before it recorded its data joins the runs on its benchmark, and the row that it fits."""
+    for other in alike:
+        if run.settings.items() <= other.settings.items():
+            return replace(run, settings=other.settings, data=other.data)
+    return replace(run, data=alike[0].data) if alike else run
+
+
+def _key(run: Run) -> Hashable:
+    return run.source, run.data, frozenset(run.settings.items())
+
+
+def _group(runs: list[Run]) -> Group:
+    group = Group(runs[0].settings, runs[0].source, runs[0].data)
+    kept: dict[Hashable, Run] = {}
+    for run in sorted(runs, key=lambda run: (order(run.seed), bool(run.fault))):
+        first = kept.setdefault(run.seed, run)
+        if first is run:
+            (group.missing if run.fault else group.runs).append(run)
+        elif not run.fault and run.curve != first.curve:
+            group.conflicts.append((first, run))
+    return group
+
+
+def pool(runs: Iterable[Run]) -> list[Group]:
+    """The rows. Of several runs with one seed, the first finished one counts."""
+    pooled: dict[Hashable, list[Run]] = defaultdict(list)
+    unplaced = []
+    for run in runs:
+        if run.fault and not run.data:
+            unplaced.append(run)
+        else:
+            pooled[_key(run)].append(run)
+    located = defaultdict(list)
+    for first, *_ in pooled.values():
+        if not first.source:
+            located[_benchmark(first.settings)].append(first)
+    for run in (_placed(run, located[_benchmark(run.settings)]) for run in unplaced):
+        pooled[_key(run)].append(run)
+    return [_group(members) for members in pooled.values()]
+
+
+def _host(benchmark: Benchmark, ours: Iterable[Benchmark]) -> Benchmark:
+    """A log names neither protocol nor data, so its rows stand beside ours on the same dataset and tasks."""
+    protocols = [benchmark.protocol] if benchmark.protocol else ["mammoth", "paper"]
+    hosts = (own for name in protocols for own in ours if own._replace(data="") == benchmark._replace(protocol=name))
+    return next(hosts, benchmark)
+
+
+def _title(benchmark: Benchmark, name_data: bool, official: bool) -> str:
+    parts = [
+        benchmark.dataset,
+        benchmark.weight_dist,
+        benchmark.scenario,
+        benchmark.protocol and f"{benchmark.protocol} protocol",
+        benchmark.n_tasks and f"{benchmark.n_tasks} task{'' if benchmark.n_tasks == 1 else 's'}",
+        benchmark.validation and "validation split" + _percent(benchmark.validation),
+        benchmark.stop_after and f"stopped after task {benchmark.stop_after}",
+        benchmark.debug_mode and "smoke runs (debug_mode)",
+    ]
+    if benchmark.data and (name_data or not official):
+        parts.append(f"data {benchmark.data}" + ("" if official else " (not the official set)"))
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _percent(validation: Any) -> str:
+    return f" ({validation:g}%)" if type(validation) in (int, float) else ""
+
+
+def _row_order(group: Group) -> Any:
+    rest = [(flag, order(value)) for flag, value in sorted(group.settings.items())]
+    return order(group.buffer_size), group.model, group.source, bool(group.changed), rest
+
+
+def compare(runs: Iterable[Run]) -> list[Comparison]:
+    """The tables: full runs first, then validation, shortened and smoke runs."""
+    groups = pool(runs)
+    official = {group.benchmark for group in groups if group.official}
+    ours = sorted({g.benchmark for g in groups if not g.source}, key=lambda own: (own not in official, order(own)))
+    tables: dict[Benchmark, list[Group]] = defaultdict(list)
+    for group in groups:
+        tables[_host(group.benchmark, ours) if group.source else group.benchmark].append(group)
+    versions = defaultdict(set)
+    for own in ours:
+        versions[own.dataset].add(own.data)
+    comparisons = []
+    for key in sorted(tables, key=lambda key: order((key.debug_mode, key.stop_after, key.validation, key))):
+        title = _title(key, len(versions[key.dataset]) > 1, key in official)
+        comparisons.append(Comparison(key, title, sorted(tables[key], key=_row_order)))
+    return comparisons

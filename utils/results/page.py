@@ -1,0 +1,99 @@
+"""The report as one HTML file that needs nothing else: no script, no font, no request."""
+
+import base64
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from utils.results.figures import Drawing
+from utils.results.formats import LEGEND, UNREAD
+from utils.results.plotting import rendered
+from utils.results.tables import Column, Table, printable
+
+MAX_TABLES = 50
+MAX_ROWS = 200
+MAX_NOTES = 100
+
+HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>Continual-learning results</title>
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 1500px; margin: 0 auto;
+  padding: 1rem 1.5rem 3rem; overflow-wrap: anywhere; }
+h1 { font-size: 1.5rem; }
+h2 { font-size: 1.15rem; margin-top: 2.5rem; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums; white-space: nowrap; }
+th, td { padding: 0.3rem 0.6rem; text-align: left; background: #fff; }
+thead th { border-top: 2px solid; border-bottom: 1px solid; }
+tbody { border-bottom: 2px solid; }
+tbody tr:nth-child(even) > * { background: #f3f5f7; }
+tr > :first-child { position: sticky; left: 0; }
+.number { text-align: right; }
+.notes, figcaption { color: #555; font-size: 0.85rem; }
+.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 560px), 1fr)); gap: 1.5rem; }
+figure { margin: 0; }
+img { max-width: 100%; }
+</style>
+</head>
+<body>
+<h1>Continual-learning results</h1>"""
+
+
+def _left_out(things: Sequence[object], most: int, kind: str) -> list[str]:
+    extra = len(things) - most
+    return [f"{extra:,} more {kind} are left out of this page; the other formats have all."] if extra > 0 else []
+
+
+def _list(lines: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(line)}</li>" for line in [*lines[:MAX_NOTES], *_left_out(lines, MAX_NOTES, "notes")])
+    return f'<ul class="notes">{items}</ul>' if items else ""
+
+
+def _row(tag: str, columns: Sequence[Column], cells: Iterable[str]) -> str:
+    starts = (f'<{tag} class="number">' if column.numeric else f"<{tag}>" for column in columns)
+    return f"<tr>{''.join(f'{start}{escape(cell)}</{tag}>' for start, cell in zip(starts, cells, strict=True))}</tr>"
+
+
+def _figure(drawing: Drawing) -> str:
+    image = base64.b64encode(rendered(drawing.figure, "svg")).decode()
+    return (
+        f'<figure><img alt="{escape(drawing.name)}" src="data:image/svg+xml;base64,{image}">'
+        f"<figcaption>{escape(drawing.caption)}</figcaption></figure>"
+    )
+
+
+def _section(number: int, table: Table, drawings: Sequence[Drawing]) -> str:
+    columns = table.columns
+    header = _row("th", columns, (column.header for column in columns))
+    rows = zip(*(column.cells[:MAX_ROWS] for column in columns), strict=True)
+    return "\n".join(
+        [
+            f'<section id="table-{number}"><h2>{escape(table.title)}</h2>',
+            f'<div class="scroll" tabindex="0"><table><thead>{header}</thead>',
+            "<tbody>",
+            *(_row("td", columns, row) for row in rows),
+            "</tbody></table></div>",
+            _list([*_left_out(columns[0].cells, MAX_ROWS, "rows"), *table.notes]),
+            f'<div class="figures">{"".join(map(_figure, drawings))}</div></section>',
+        ]
+    )
+
+
+def as_html(tables: Sequence[Table], drawings: Sequence[Sequence[Drawing]], problems: Sequence[str]) -> str:
+    """The page. `drawings` are the figures of the first tables, as many as were drawn."""
+    remarks = [LEGEND, *_left_out(tables, MAX_TABLES, "tables")]
+    if len(drawings) < len(tables):
+        remarks.append(f"Only the first {len(drawings)} tables have figures; name fewer folders to see the others'.")
+    parts = [HEAD, f"<p>{escape(' '.join(remarks))}</p>"]
+    numbered = list(enumerate(tables[:MAX_TABLES], start=1))
+    if len(numbered) > 1:
+        links = "".join(f'<li><a href="#table-{number}">{escape(table.title)}</a></li>' for number, table in numbered)
+        parts.append(f"<nav><ol>{links}</ol></nav>")
+    parts += [_section(n, table, drawings[n - 1] if n <= len(drawings) else ()) for n, table in numbered]
+    if problems:
+        parts.append(f"<section><h2>{UNREAD}</h2>{_list([printable(problem) for problem in problems])}</section>")
+    return "\n".join([*parts, "</body>", "</html>", ""])
