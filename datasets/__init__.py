@@ -1,1 +1,37 @@
-"""The benchmarks by name."""
+"""The benchmarks by name, one file each."""
+
+import importlib
+import pkgutil
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from utils.registry import Registry
+
+if TYPE_CHECKING:
+    from datasets.utils.continual_dataset import ContinualDataset
+
+
+def _import_datasets() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        if not module.ispkg:
+            importlib.import_module(f"datasets.{module.name}")
+
+
+DATASETS: "Registry[type[ContinualDataset]]" = Registry("dataset", _import_datasets)
+
+
+def register_dataset(name: str) -> Callable[[Any], Any]:
+    """Make a `ContinualDataset` available as `--dataset name`."""
+
+    def register(dataset: Any) -> Any:
+        dataset.NAME = name
+        DATASETS.add(name, dataset)
+        return dataset
+
+    return register
+
+
+def get_dataset(args: Namespace) -> "ContinualDataset":
+    """The benchmark `args.dataset`, before its first task. Its files are read when they are first needed."""
+    return DATASETS.get(args.dataset)(args)

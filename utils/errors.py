@@ -8,6 +8,14 @@ from collections.abc import Iterable
 class Refusal(Exception):
     """A fault that the user can mend. The command line prints its one line, with no traceback."""
 
+    status = 2
+
+
+class Failure(Refusal):
+    """Training began and cannot go on, as when it diverges."""
+
+    status = 1
+
 
 def notice(message: str) -> None:
     """Tell the user something that they should know, on stderr."""

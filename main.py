@@ -1,0 +1,51 @@
+"""sarl: SARL and its continual-learning baselines.
+
+  main.py --model M --dataset D [flags]   train, or go on with an interrupted run
+  main.py sweep ...                       many runs, and their table
+  main.py report [FOLDER ...]             tables and figures from result files
+  main.py analyze RUN ...                 figures of what a net has learned
+  main.py evaluate CHECKPOINT             score a checkpoint
+  main.py predict CHECKPOINT IMAGES       classify image files
+  main.py list                            the methods, datasets and backbones
+
+Each takes --help. With --model and --dataset, --help adds their own flags.
+"""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from utils.errors import Refusal, suggestion
+
+COMMANDS = {
+    "sweep": "utils.experiments.sweep",
+    "report": "utils.results.report",
+    "analyze": "utils.experiments.analyze",
+    "evaluate": "utils.experiments.evaluate",
+    "predict": "utils.experiments.predict",
+    "list": "utils.experiments.listing",
+}
+
+
+def dispatch(argv: list[str]) -> int:
+    if not argv or argv[0].startswith("-"):
+        return importlib.import_module("utils.experiments.train").run(argv, __doc__)
+    if argv[0] not in COMMANDS:
+        raise Refusal(f"unknown command {argv[0]!r}: {suggestion(argv[0], COMMANDS)}")
+    return importlib.import_module(COMMANDS[argv[0]]).run(argv[1:])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        return dispatch([str(word) for word in (sys.argv[1:] if argv is None else argv)])
+    except Refusal as refusal:
+        print(f"error: {' '.join(str(refusal).splitlines())}", file=sys.stderr)
+        return refusal.status
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,3 @@
+- {when: {dataset: seq-cifar10}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03, alpha: 0.3}}
+- {when: {dataset: seq-cifar100}, source: published, for: {buffer_size: 500, n_tasks: 10}, set: {lr: 0.03, alpha: 0.3}}
+- {when: {dataset: seq-tinyimg}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03, alpha: 0.1}}

@@ -1,0 +1,2 @@
+- {when: {dataset: [seq-cifar10, seq-tinyimg, gcil-cifar100]}, source: choice, note: no published value, set: {lr: 0.03}}
+- {when: {dataset: seq-cifar100}, source: published, for: {buffer_size: 500, n_tasks: 10}, set: {lr: 0.03}}

@@ -1,0 +1,16 @@
+"""Plain fine-tuning, with nothing against forgetting: the lower bound."""
+
+from torch import Tensor
+
+from models.utils.continual_model import ContinualModel
+from models.utils.training import descend
+
+
+class Sgd(ContinualModel):
+    """Fine-tuning on each task in turn (lower bound)."""
+
+    NAME = "sgd"
+    CAPTURABLE = True
+
+    def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:
+        return descend(self, stream=self.loss(self.net(inputs), labels))

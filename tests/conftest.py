@@ -1,0 +1,38 @@
+import pytest
+import torch
+from data_fixtures import write_cifar, write_image_folder, write_tiny_imagenet
+from runs import Runner
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(request, monkeypatch):
+    """Only the download tests may download, from their own loopback server."""
+    if request.path.name != "test_data_download.py":
+        monkeypatch.setattr("datasets.utils.download.fetch", lambda *_, **__: pytest.fail("a test lacks its data"))
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """A base path with small, learnable stand-ins for every benchmark, and an image folder `pictures`."""
+    base = tmp_path_factory.mktemp("data")
+    write_cifar(base, 10, 8, 2)
+    write_cifar(base, 100, 2, 1)
+    write_tiny_imagenet(base, 1, 1)
+    write_image_folder(base / "pictures")
+    return base
+
+
+@pytest.fixture
+def sarl(tmp_path, small_data, capsys):
+    """Runs the command line in this process."""
+    return Runner(tmp_path, small_data, capsys)
+
+
+@pytest.fixture
+def float64():
+    """For comparing a model built by hand with a literal formula."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)

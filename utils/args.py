@@ -1,0 +1,84 @@
+"""The flags that every run has. A method, a dataset and a backbone declare their own in their files."""
+
+from argparse import ArgumentParser
+
+from utils import flag_types as kind
+
+__all__ = ["ArgumentParser", "add_experiment_args", "add_management_args", "add_rehearsal_args"]
+
+MAX_BUFFER_SIZE = 10_000_000
+MAX_EPOCHS = 100_000
+SWITCH: dict = {"type": kind.boolean, "nargs": "?", "const": True, "metavar": "0|1"}
+
+
+def _percent(text: str) -> float | None:
+    """A percentage, or a fraction if below 1. Zero is no validation."""
+    value = kind.number(float, "a percentage below 100", lambda x: 0 <= x < 100)(text)
+    return round(100 * value if value < 1 else value, 9) or None
+
+
+def add_experiment_args(parser: ArgumentParser) -> None:
+    """The flags that decide a run's outcome."""
+    add = parser.add_argument_group("experiment").add_argument
+    add("--model", help="the method; `main.py list` names them")
+    add("--dataset", help="the benchmark; `main.py list` names them")
+    add("--backbone", default="resnet18", help="the net; any method takes any backbone")
+    add("--protocol", default="paper", choices=["paper", "mammoth", "online"], help="whose experiment is meant")
+    add("--seed", type=kind.whole(0, 2**32 - 1), default=0, help="decides weights, class order, batches and draws")
+    add("--n_tasks", type=kind.whole(1, 10_000), help="how many tasks the classes are split into")
+    add("--permute_classes", **SWITCH, default=False, help="shuffle the class order, by the seed")
+    add("--validation", type=_percent, nargs="?", const=10.0, metavar="P", help="score on P%% of the training data")
+    add("--joint", **SWITCH, default=False, help="train on all tasks at once")
+    add("--stop_after", type=kind.positive_int, help="end after this many tasks")
+    add("--debug_mode", **SWITCH, default=False, help="take only five steps per epoch")
+    add("--class_il_over", default="all", choices=["all", "seen"], help="the logits that Class-IL chooses among")
+    add("--normalisation", default="own", choices=["own", "cifar10"], help="whose mean and deviation images get")
+    add("--augment", **SWITCH, default=True, help="crop and flip the stream and the replay")
+
+    add = parser.add_argument_group("optimisation").add_argument
+    add("--n_epochs", type=kind.whole(1, MAX_EPOCHS), default=50, help="epochs per task")
+    add("--batch_size", type=kind.positive_int, default=32, help="images per step from the stream")
+    add("--drop_last", **SWITCH, default=True, help="drop a short last batch, unless it is the only one")
+    add("--lr", type=kind.positive_float, default=0.03, help="learning rate")
+    add("--optimizer", type=str.lower, default="sgd", choices=["sgd", "adam", "adamw"], help="made anew in each task")
+    add("--optim_wd", type=kind.non_negative_float, default=0.0, help="weight decay")
+    add("--optim_mom", type=kind.probability, default=0.0, help="SGD's momentum")
+    add("--optim_nesterov", **SWITCH, default=False, help="use Nesterov's momentum")
+    schedules = ["multisteplr", "cosine", "none"]
+    add("--lr_scheduler", type=str.lower, default="multisteplr", choices=schedules, help="starts anew in each task")
+    add("--lr_steps", "--lr_milestones", type=kind.non_negative_int, nargs="*", default=[], help="epochs of decay")
+    add("--sched_multistep_lr_gamma", type=kind.positive_float, default=0.1, help="the factor at each of --lr_steps")
+    add("--scheduler_mode", default="epoch", choices=["epoch", "iter"], help="whether a schedule counts steps instead")
+    add("--precision", default="fp32", choices=["fp32", "bf16", "fp64"], help="bf16 applies to the backbone's trunk")
+
+
+def add_rehearsal_args(parser: ArgumentParser) -> None:
+    """The flags of a method with a buffer."""
+    add = parser.add_argument_group("rehearsal").add_argument
+    add("--buffer_size", type=kind.whole(1, MAX_BUFFER_SIZE), default=200, help="images in the buffer")
+    add("--minibatch_size", type=kind.positive_int, help="images per draw from the buffer (default: --batch_size)")
+
+
+def add_management_args(parser: ArgumentParser) -> None:
+    """The flags for where and how a run takes place."""
+    add = parser.add_argument_group("files").add_argument
+    add("--config", metavar="YAML", help="a file of flags; typed flags beat it")
+    add("--base_path", default="./data/", help="where the datasets are")
+    add("--results_path", default="results/", help="where run folders go; if relative, under --base_path")
+    add("--cache_path", default="cache/", help="where decoded images go; if relative, under --base_path")
+    add("--overwrite", **SWITCH, default=False, help="repeat a run from its start, even a finished one")
+    add("--checkpoint_every", type=kind.non_negative_float, default=60.0, metavar="SECONDS", help="0: every epoch")
+    add("--savecheck", choices=["last", "task"], help="also keep the latest task's checkpoint, or every task's")
+    add("--checkpoint_path", default="./checkpoints/", help="where --savecheck writes")
+    add("--ckpt_name", help="a prefix for the files of --savecheck")
+    add("--loadcheck", metavar="FILE", help="a checkpoint to go on from, or a backbone's weights to start with")
+
+    add = parser.add_argument_group("execution").add_argument
+    add("--device", default="auto", help="cpu, cuda, cuda:1, 1, mps; auto is the best one present")
+    add("--threads", type=kind.whole(1, 1024), help="CPU threads (default: PyTorch's choice)")
+    add("--fast", **SWITCH, default=True, help="use compiled kernels and CUDA graphs; 0 is plain PyTorch")
+    add("--dry_run", **SWITCH, default=False, help="print the resolved settings and stop")
+    add("--eval_epochs", type=kind.positive_int, metavar="N", help="also evaluate after every N epochs")
+    add("--non_verbose", **SWITCH, default=False, help="show no progress within a task")
+    add("--tensorboard", **SWITCH, default=False, help="log loss terms and accuracies into the run's folder")
+    add("--notes", help="free text, kept in the result")

@@ -1,0 +1,79 @@
+"""The device and the random generators of a run."""
+
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from utils.errors import Refusal
+
+
+def get_device(name: str = "auto") -> torch.device:
+    """The device that `--device` names. One that is asked for and absent is refused."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device(f"cuda:{name}" if name.isdigit() else name)
+    except RuntimeError:
+        raise Refusal(f"--device {name} is not one device: use cpu, cuda, cuda:1, mps or auto") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    present = torch.accelerator.current_accelerator(check_available=True)
+    if present is None or present.type != device.type or (device.index or 0) >= torch.accelerator.device_count():
+        raise Refusal(f"--device {name} is not present on this machine: use --device cpu, or leave the flag out")
+    return torch.device(device.type, device.index or 0)
+
+
+def memory_of(device: torch.device) -> int:
+    """The device's memory in bytes."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def set_random_seed(seed: int) -> None:
+    """Seed the global generators, from which methods draw. The stream has generators of its own."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def derived_seed(*keys: int) -> int:
+    """A seed for a generator that is independent of those with other keys."""
+    return int(np.random.SeedSequence([len(keys), *keys]).generate_state(1)[0])
+
+
+def random_state(device: torch.device) -> dict[str, Any]:
+    """The state of the global generators, as tensors and plain values."""
+    legacy: Any = np.random.get_state()
+    state = {
+        "python": random.getstate(),
+        "numpy": (legacy[0], legacy[1].tolist(), *legacy[2:]),
+        "cpu": torch.get_rng_state(),
+    }
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+    """The inverse of `random_state`."""
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["cpu"])
+    if device.type != "cpu" and device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)
+
+
+@contextmanager
+def forked_randomness(device: torch.device) -> Iterator[None]:
+    """Whatever is drawn inside leaves the global generators as they were."""
+    state = random_state(device)
+    try:
+        yield
+    finally:
+        set_random_state(state, device)

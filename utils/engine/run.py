@@ -1,0 +1,170 @@
+"""One run from start to end: new, resumed, or found finished."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datasets import get_dataset
+from datasets.utils.continual_dataset import ContinualDataset
+from utils.conf import get_device, set_random_state
+from utils.engine import checkpoint as files
+from utils.engine import run_folder
+from utils.engine.acceleration import StepPath, accelerated
+from utils.engine.building import build_model, restore_state
+from utils.engine.display import print_plan, print_summary
+from utils.engine.interruption import Interrupted, StopRequest
+from utils.engine.loop import Loop, enter_task
+from utils.engine.plan import Plan
+from utils.engine.record import Position, Record, new_result
+from utils.errors import Failure, Refusal, notice
+from utils.results.settings import differences
+from utils.results.store import RESULT_FILE, Result
+
+Loaded = tuple[files.Checkpoint, Path]
+
+
+def execute(plan: Plan) -> int:
+    """Carry out a plan, and return the exit status."""
+    args = plan.args
+    args.device = str(get_device(args.device))
+    weights, loaded = read_loadcheck(plan)
+    print_plan(plan)
+    for message in plan.notices:
+        notice(message)
+    if args.dry_run:
+        return 0
+    dataset = get_dataset(args)
+    if not dataset.source.official:
+        notice(
+            f"this is not the complete official {args.dataset} ({len(dataset.source.train.labels):,} training images); "
+            f"its fingerprint {dataset.source.fingerprint} keeps the run apart in reports"
+        )
+    folder = plan.folder(dataset.source.fingerprint)
+    fresh = new_result(plan, dataset, folder.name)
+    if loaded:
+        _refuse_differences(loaded[0]["result"], fresh, loaded[1])
+    if not (args.overwrite or folder.exists()):
+        run_folder.refuse_changed_data(plan, folder)
+    if args.savecheck:
+        run_folder.require_writable(Path(args.checkpoint_path).expanduser())
+
+    with run_folder.claimed(folder):
+        if args.overwrite:
+            run_folder.clear(folder)
+        earlier = run_folder.earlier_result(folder)
+        if earlier and earlier["status"] == "finished":
+            _refuse_differences(earlier, fresh, folder / RESULT_FILE)
+            print("This run is already finished; --overwrite repeats it.")
+            return _conclude(earlier, folder)
+        loaded = _own_checkpoint(folder, fresh) or loaded
+        if earlier and earlier["class_il"] and not loaded:
+            notice(f"{folder} has lost its checkpoint, so the run starts again")
+        with accelerated(dataset.device, args.precision, args.fast, args.threads) as path:
+            fresh["environment"]["threads"] = torch.get_num_threads()
+            return _train(plan, *_start(plan, dataset, folder, fresh, path, weights, loaded))
+
+
+def read_loadcheck(plan: Plan) -> tuple[dict[str, Tensor] | None, Loaded | None]:
+    """`--loadcheck` gives initial weights or a checkpoint of ours. This sets `initial_weights`, which the id needs."""
+    if not plan.args.loadcheck:
+        return None, None
+    path = Path(plan.args.loadcheck).expanduser()
+    path = path / files.CHECKPOINT_FILE if path.is_dir() else path
+    content = files.read_tensors(path)
+    if files.is_checkpoint(content):
+        plan.args.initial_weights = files.verified(content, path)["result"]["config"]["initial_weights"]
+        return None, (content, path)
+    weights = files.backbone_weights(content, path)
+    plan.args.initial_weights = files.weights_digest(weights)
+    return weights, None
+
+
+def _own_checkpoint(folder: Path, fresh: Result) -> Loaded | None:
+    if not (path := folder / files.CHECKPOINT_FILE).exists():
+        return None
+    try:
+        checkpoint = files.read_checkpoint(path)
+    except Refusal as refusal:
+        raise Refusal(f"{refusal}; --overwrite starts the run again") from None
+    _refuse_differences(checkpoint["result"], fresh, path)
+    return checkpoint, path
+
+
+def _refuse_differences(stored: Mapping[str, Any], fresh: Result, path: Path) -> None:
+    """A run may go on only with its own settings and data. It may stop later, or earlier if it is not past that."""
+    asked = dict(fresh["config"])
+    if len(stored["class_il"]) <= len(fresh["tasks"]) and not asked["joint"]:
+        del asked["stop_after"]
+    found = differences(stored["config"], asked)
+    before, now = (result["environment"]["data_fingerprint"] for result in (stored, fresh))
+    if before != now:
+        found.append(f"the data's fingerprint was {before}, is {now}")
+    if found:
+        raise Refusal(f"{path} belongs to another run: {'; '.join(found)}")
+
+
+def _start(
+    plan: Plan,
+    dataset: ContinualDataset,
+    folder: Path,
+    result: Result,
+    path: StepPath,
+    weights: Mapping[str, Tensor] | None,
+    loaded: Loaded | None,
+) -> tuple[Record, Position]:
+    model, keeper = build_model(plan.args, dataset, weights)
+    if not loaded:
+        return Record(folder, result, model, keeper, path), Position()
+    checkpoint, source = loaded
+    if unsaved := checkpoint.get("unsaved"):
+        raise Refusal(f"{source} cannot be resumed exactly, as {unsaved}; --overwrite starts the run again")
+    stored, position = checkpoint["result"], Position(**checkpoint["position"])
+    then, now = stored["environment"], result["environment"]
+    if changed := [key for key in ("device_name", "threads", "torch", "sarl") if then[key] != now[key]]:
+        changes = ", ".join(f"{key} {then[key]} is now {now[key]}" for key in changed)
+        notice(f"{changes}: the run goes on, but its rounding may differ from an unbroken run's")
+    now["fallbacks"] = then["fallbacks"]
+    result = stored | {key: result[key] for key in ("run_id", "status", "error", "config", "environment", "tasks")}
+    record = Record(folder, result, model, keeper, path)
+    enter_task(record, position.task if position.begun else position.task - 1)
+    restore_state(keeper, checkpoint, source)
+    set_random_state(checkpoint["random"], dataset.device)
+    print(f"Resuming from {source}, after {len(stored['epochs'])} epoch(s).", flush=True)
+    if source.parent != folder:
+        record.save(position)
+    checkpoint.clear()  # whoever still refers to it must not keep a second copy of the state alive
+    return record, position
+
+
+def _train(plan: Plan, record: Record, position: Position) -> int:
+    with StopRequest() as stop:
+        loop = Loop(plan.args, record, position, stop)
+        record.write()
+        try:
+            loop.run()
+        except Interrupted:
+            print(f"Stopped in {loop.where()}. The same command goes on from here.", file=sys.stderr)
+            return 128 + (stop.signal or 0)
+        except (FloatingPointError, torch.OutOfMemoryError) as error:
+            diverged = isinstance(error, FloatingPointError)
+            cause = f"{error}" if diverged else "the device ran out of memory"
+            remedy = "lower --lr or the loss weights" if diverged else "free some and run the same command again"
+            record.write("failed", f"{cause} in {loop.where()}")
+            raise Failure(f"{cause} in {loop.where()}, so the run has failed; {remedy}") from error
+        except Refusal:
+            raise
+        except Exception as error:
+            record.write("failed", f"{type(error).__name__} in {loop.where()}: {error}")
+            raise
+        record.write("finished")
+    return _conclude(record.result, record.folder)
+
+
+def _conclude(result: Result, folder: Path) -> int:
+    print_summary(result)
+    print(f"Result: {folder / RESULT_FILE}")
+    return 0

@@ -1,0 +1,195 @@
+"""From a command line to the settings of one run.
+
+Each layer beats those before it: the flags' defaults, the dataset's, the method's, the protocol's, the presets,
+the `--config` file, the typed flags.
+"""
+
+import copy
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from backbone import BACKBONES, backbone_options, get_backbone
+from datasets import DATASETS
+from models import get_model_class
+from utils.conf import memory_of
+from utils.engine.plan import Plan
+from utils.errors import Refusal
+from utils.experiments.presets import PROTOCOLS, matching_presets
+from utils.experiments.run_parser import RunParser
+from utils.experiments.yaml_file import read_yaml
+from utils.results.settings import settings
+
+SELECTORS = ("model", "dataset", "protocol", "buffer_size", "weight_dist")  # these name an experiment
+
+
+def resolve(argv: Sequence[str]) -> Plan:
+    """The run that `argv` asks for, checked as far as that is possible without its data and device."""
+    layers = Layers(argv)
+    notices = layers.unknown_flags()
+    args = layers.arguments()
+    if missing := [f"--{name}" for name in layers.parser.required() if getattr(args, name) is None]:
+        raise Refusal(f"--model {args.model} needs {', '.join(missing)}")
+    try:
+        notices += layers.check(args)
+    except ValueError as error:
+        raise Refusal(str(error)) from error
+    return Plan(args, layers.declared, _default_settings(layers, args), layers.presets, notices)
+
+
+def _default_settings(layers: "Layers", args: Namespace) -> dict[str, Any]:
+    """What the same experiment resolves to when nothing else is typed."""
+    plain = Layers(layers.parser.words({name: getattr(args, name, None) for name in (*SELECTORS, "models_dir")}))
+    defaults = plain.arguments()
+    if all(getattr(defaults, name) is not None for name in plain.parser.required()):
+        list(plain.model.check_args(defaults) or ())
+    return settings(vars(plain.simplified(defaults)))
+
+
+class Layers:
+    """The parser for a command line's method, dataset and backbone, and the values that its layers give."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.argv, self.parser = argv, RunParser()
+        self.path = self.parser.given(argv)[0].get("config")
+        self.file = self._read_file()
+        given = self._given()
+        for name in ("model", "dataset"):
+            if name not in given:
+                raise Refusal(f"--{name} is needed, as in --model sarl --dataset seq-digits; `list` names the choices")
+        self.model, self.dataset = get_model_class(given["model"]), DATASETS.get(given["dataset"])
+        self.names = {"model": self.model.NAME, "dataset": DATASETS.canonical(given["dataset"])}
+        self.declared = self.parser.declared_defaults()
+        self.dataset.get_parser(self.parser)
+        self.model.get_parser(self.parser)
+
+        given = self._given()
+        protocol = given.get("protocol", "paper")
+        self.beneath = self.dataset.defaults(protocol) | self.parser.changed_defaults() | PROTOCOLS[protocol]
+        backbone = BACKBONES.canonical(self._values()["backbone"])
+        self.backbone_flags = backbone_options(backbone).keys() - self.parser.names()
+        self.parser.add_parameters(BACKBONES.get(backbone), backbone_options(backbone))
+        self.names["backbone"] = backbone
+        self.declared = self.parser.declared_defaults() | self.declared
+
+    def arguments(self) -> Namespace:
+        """Every flag's value."""
+        args = Namespace(**copy.deepcopy(self._values()))
+        if getattr(args, "minibatch_size", 0) is None:
+            args.minibatch_size = args.batch_size
+        args.initial_weights = None
+        return args
+
+    def unknown_flags(self) -> list[str]:
+        """Notices for flags that belong to another backbone or to a buffer. Any other unknown word is refused."""
+        notices = []
+        for where, words in (("", self.argv), (f"{self.path}: ", self.parser.words(self.file))):
+            ignoring = False
+            for word in self.parser.given(words)[1]:
+                if word.startswith("--") and (reason := self._inapplicable(word[2:].partition("=")[0])):
+                    notices.append(f"{word.partition('=')[0]} is ignored: {reason}")
+                    ignoring = "=" not in word
+                elif word.startswith("--") or not ignoring:
+                    try:
+                        self.parser.refuse_word(word)
+                    except Refusal as refusal:
+                        raise Refusal(f"{where}{refusal}") from None
+        return notices
+
+    def check(self, args: Namespace) -> list[str]:
+        """Refuse settings that cannot work, and return warnings about those that may not do what is meant."""
+        if self.dataset.SETTING not in self.model.COMPATIBILITY:
+            kind = "has no disjoint tasks" if self.dataset.SETTING == "general-continual" else "is class-incremental"
+            raise Refusal(f"--model {args.model} cannot run on {args.dataset}, which {kind}")
+        if args.optim_nesterov and not args.optim_mom:
+            raise Refusal("--optim_nesterov needs --optim_mom above 0")
+        self.dataset.check_args(args)
+        notices = [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
+        _check_backbone(
+            args.backbone, repr({name: getattr(args, name) for name in backbone_options(args.backbone)}), args
+        )
+        self.simplified(args)
+        return notices
+
+    def simplified(self, args: Namespace) -> Namespace:
+        """Give equal runs equal settings: `--kw 0.8 0.8 0.8 0.8` is `--kw 0.8`, and stopping at the end is no stop."""
+        for name in self.backbone_flags:
+            if isinstance(values := getattr(args, name), list) and len(values) == 4 and len(set(values)) == 1:
+                setattr(args, name, values[:1])
+        if args.stop_after and args.stop_after >= args.n_tasks:
+            args.stop_after = None
+        return args
+
+    def _read_file(self) -> dict[str, Any]:
+        content = (read_yaml(Path(self.path).expanduser()) if self.path else None) or {}
+        if not isinstance(content, dict):
+            raise Refusal(f"{self.path} must map flags to values, as in `lr: 0.03`")
+        names = [name.lstrip("-").replace("-", "_") for name in content]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise Refusal(f"{self.path} gives {repeated[0]} twice")
+        if "config" in names:
+            raise Refusal(f"{self.path} names another --config file; give one file")
+        return content
+
+    def _parsed(self, values: Mapping[str, Any], where: Any) -> dict[str, Any]:
+        try:
+            return self.parser.given(self.parser.words(values))[0]
+        except Refusal as refusal:
+            raise Refusal(f"{where}: {refusal}") from None
+
+    def _given(self) -> dict[str, Any]:
+        return self._parsed(self.file, self.path) | self.parser.given(self.argv)[0]
+
+    def _values(self) -> dict[str, Any]:
+        known, given = self.parser.names() | self.parser.changed_defaults().keys(), self._given() | self.names
+        values = self.parser.declared_defaults() | {k: v for k, v in self.beneath.items() if k in known}
+        origins = {}
+        for preset in matching_presets(self.names["model"], values | given):
+            changes = self._parsed(preset.values, f"the preset of {self.names['model']}")
+            values |= changes
+            origins |= dict.fromkeys(changes, preset.origin)
+        self.presets = {name: origin for name, origin in origins.items() if name not in given}
+        return values | given
+
+    def _inapplicable(self, flag: str) -> str | None:
+        if flag in ("buffer_size", "minibatch_size"):
+            return f"{self.names['model']} has no buffer"
+        if owners := [name for name in BACKBONES.names() if flag in backbone_options(name)]:
+            return f"it belongs to --backbone {' or '.join(owners)}, and this run has {self.names['backbone']}"
+        return None
+
+
+def _schedule_notices(args: Namespace, given: Mapping[str, Any]) -> list[str]:
+    notices = []
+    if args.lr_scheduler != "multisteplr" and given.get("lr_steps"):
+        notices.append(f"--lr_steps is ignored under --lr_scheduler {args.lr_scheduler}")
+    elif args.lr_scheduler == "multisteplr" and args.scheduler_mode == "epoch":
+        if late := [str(step) for step in args.lr_steps if step >= args.n_epochs]:
+            notices.append(f"with --n_epochs {args.n_epochs} the decay at --lr_steps {' '.join(late)} is never reached")
+    if args.optimizer != "sgd" and given.get("optim_mom"):
+        notices.append(f"--optim_mom is ignored by --optimizer {args.optimizer}")
+    if args.validation == 1:
+        notices.append("--validation 1 holds out 1% of each class; a bare --validation holds out 10%")
+    return notices
+
+
+_checked_backbones: set[tuple[str, str]] = set()
+
+
+def _check_backbone(name: str, options: str, args: Namespace) -> None:
+    """Build the net without memory, so that its own checks run and its size is known. A sweep does this once."""
+    if (name, options) in _checked_backbones:
+        return
+    try:
+        with torch.device("meta"):
+            net = get_backbone(Namespace(**vars(args) | {"num_classes": 2}))
+    except RuntimeError as error:
+        raise Refusal(f"--backbone {name} cannot be built with {options}: {error}") from error
+    if (size := sum(p.nbytes for p in net.parameters())) > memory_of(torch.device("cpu")) / 8:
+        raise Refusal(
+            f"--backbone {name} with {options} has {size / 1e9:,.0f} GB of weights, too many for this machine"
+        )
+    _checked_backbones.add((name, options))
