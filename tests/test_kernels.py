@@ -13,6 +13,8 @@ from torch import nn
 from backbone import ops
 from backbone.kernels import KernelsUnavailable, build, load_kernels
 from backbone.kernels.convolution import Convolution
+from backbone.kernels.cpu import CpuKernels
+from backbone.kernels.library import Library
 from backbone.kernels.pool import Pool
 from backbone.ResNet18_kwta import resnet18_kwta
 
@@ -112,6 +114,15 @@ def test_bfloat16_normalisation_selects_among_rounded_values(kernels, channels):
     assert_near(fused[1:], with_gradients(exact * (fused[0] != 0), *inputs)[1:], 2e-2)
 
 
+def test_the_vector_width_of_avx512_on_any_processor():
+    wide = CpuKernels(Library(build.build_library(["-DSARL_LANES=16", "-O0"])))
+    assert wide.library.lanes == 16
+    for size, stride in [(3, 1), (3, 2), (1, 2)]:
+        test_convolution(wide, None, size, stride, 3, 20, 40, 9, 18)
+    test_normalisation(wide, None, True, ops.KWinners(0.3), (7, 45, 5, 3), [2, 5], True)
+    test_bfloat16_normalisation_selects_among_rounded_values(wide, 29)
+
+
 def test_variance_survives_a_large_mean(kernels):
     x, norm = maps(8, 8, 16, 16).detach() + 1000, nn.BatchNorm2d(8, momentum=1)
     kernels.normalise(x, norm, None, None, ops.Selection(None, False))
@@ -149,6 +160,7 @@ def functional_gradient(net, x):
 @pytest.mark.parametrize("use", [two_steps, frozen_in_eval_mode, functional_call, functional_gradient])
 def test_a_net_agrees_with_the_plain_path(kernels, use):
     net, x = small_net(), maps(6, 3, 16, 16)
+    assert kernels.convolve(maps(6, 8, 16, 16), net.layer2[0].conv1) is not None
     plain = use(copy.deepcopy(net), x)
     with ops.execution(kernels=kernels):
         fast = use(net, x)

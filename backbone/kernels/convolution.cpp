@@ -10,7 +10,7 @@ namespace {
 
 constexpr Index SMALL_WEIGHTS = 4 << 20;  // bytes
 constexpr Index BLOCK_BYTES = 128 << 10;  // of transformed tiles in a thread's own block
-constexpr Index SHARED_TILES = 128;
+constexpr Index SHARED_TILES = 128;       // at most, in a shared block
 
 thread_local Scratch tile_scratch, weight_scratch, panel_scratch;
 
@@ -18,7 +18,7 @@ bool is_small(const Weights& w, int points) { return points * w.outputs * w.inpu
 
 // The tiles in a thread's own block: at least `fewest`, unless that leaves threads idle.
 Index own_tiles(const Tiling& tiling, Index floats_per_tile, Index fewest, int threads) {
-    Index fitting = std::min<Index>(BLOCK_BYTES / 4 / floats_per_tile, 192) / BLOCK_ROWS * BLOCK_ROWS;
+    Index fitting = std::min<Index>(BLOCK_BYTES / 4 / floats_per_tile, 24 * BLOCK_ROWS) / BLOCK_ROWS * BLOCK_ROWS;
     return std::min(std::max(fitting, fewest), ceil_div(tiling.count, threads));
 }
 
@@ -38,6 +38,9 @@ void convolve(const Maps& x, const Weights& w, bool back, const Maps& y, int thr
     auto write_panel = [&](const Planes& data, Range tiles, const Planes& weights, Range panel) {
         const Planes sums = Planes(block, PANEL).in(panel_scratch, points);
         for (int p = 0; p < points; p++) {
+            for (Index t = p; points > 1 && t < tiles.count; t += points) {
+                prefetch_output<S>(y, tiling, tiles.first + t, panel);  // a few at a time, behind the products
+            }
             multiply({data.at(p), data.row_stride, 1, weights.at(p), sums.at(p), tiles.count, x.channels, panel.count,
                       false, data.at((p + 1) % points)});
         }
@@ -112,7 +115,9 @@ void weight_gradient(const Maps& x, const Maps& dy, const Weights& dw, int threa
             for (Index share = 0; share < shares; share++) {
                 for (Index b = share; b < blocks; b += shares) {
                     const Range tiles = all_tiles.piece(b, block);
-                    for (Index t = 0; t < tiles.count; t++) read_output_gradient<S>(dy, tiling, tiles.first + t, errors, t);
+                    for (Index t = 0; t < tiles.count; t++) {
+                        read_output_gradient<S>(dy, tiling, tiles.first + t, errors, t);
+                    }
                     for (Index n = 0; n < panels; n++) {
                         sum_panel(errors, tiles, inputs.piece(n, PANEL), sums_of(share, n), b > share);
                     }

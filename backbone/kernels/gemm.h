@@ -4,7 +4,7 @@
 #include "simd.h"
 
 constexpr int BLOCK_ROWS = LANES == 16 ? 8 : 6;
-#if defined(__aarch64__)
+#if defined(__aarch64__) || SARL_LANES == 4  // 32 registers of 4 lanes
 constexpr int PANEL_VECTORS = 4;
 #else
 constexpr int PANEL_VECTORS = 2;
@@ -32,6 +32,7 @@ INLINE void multiply_block(const Product& p, Index row) {
         __builtin_prefetch(c + r * PANEL, 1);
         UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = Vec{};
     }
+#pragma GCC unroll 2
     for (const float* end = b + p.depth * PANEL; b != end; a += depth_stride, b += PANEL, ahead += ROWS) {
         __builtin_prefetch(ahead, 0, 2);
         Vec columns[VECTORS];

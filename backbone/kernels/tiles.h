@@ -102,6 +102,18 @@ void write_output(const Planes from, Index row, const Maps& y, const Tiling& til
     });
 }
 
+// Starts to fetch the lines that `write_output` will write.
+template <const Scheme& S>
+INLINE void prefetch_output(const Maps& y, const Tiling& tiling, Index tile, Range channels) {
+    const Window window(y, tiling, tile, S.result.rows, 0);
+    for (int i = 0; i < S.result.rows; i++) {
+        for (int j = 0; j < S.result.rows && window.has(i, j); j++) {
+            const float* pixel = window.at(i, j) + channels.first;
+            for (Index c = 0; c < channels.count; c += 16) __builtin_prefetch(pixel + c, 1, 2);
+        }
+    }
+}
+
 // to[tap][input][PANEL], for a panel of outputs.
 inline void pack_outputs(const Weights& w, int taps, Range panel, float* to) {
     const Index length = taps * w.inputs;
@@ -137,7 +149,9 @@ void read_weights(const Weights& w, bool back, Range panel, const Planes to) {
     for (Index row = 0; row < depth; row++) {
         for (Index c = 0; c < panel.count; c += LANES) {
             transform<S, &Scheme::filter>(
-                [&](int i, int j) INLINED { return load(packed + ((i * S.filter.columns + j) * depth + row) * PANEL + c); },
+                [&](int i, int j) INLINED {
+                    return load(packed + ((i * S.filter.columns + j) * depth + row) * PANEL + c);
+                },
                 [&](int i, int j, Vec v) INLINED { store(to.at(i * S.data.rows + j, row) + c, v); });
         }
     }
