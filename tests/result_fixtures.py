@@ -5,7 +5,7 @@ import io
 import json
 import uuid
 
-from utils.results import report
+import main
 from utils.results.metrics import compute_metrics
 
 SHARED = {"backbone": "resnet18", "num_filters": 64, "lr": 0.1, "n_epochs": 50, "batch_size": 32, "precision": "fp32"}
@@ -86,7 +86,7 @@ def write_log(root, text, scenario="class-il", model="derpp"):
 
 
 def report_text(capsys, *argv):
-    assert report.run(list(map(str, argv))) == 0
+    assert main.main(["report", *argv]) == 0
     return capsys.readouterr().out
 
 

@@ -90,6 +90,12 @@ def test_changes_from_the_presets_are_always_shown(tmp_path, capsys):
     assert "Changed from the presets: precision=bf16." in report_text(capsys, tmp_path)
 
 
+def test_the_flags_of_another_backbone_are_shown(tmp_path, capsys):
+    write_run(tmp_path, "er", backbone="resnet18_kwta", kw=[0.3])
+    write_run(tmp_path, "sarl")
+    assert [row["Changed from presets"] for row in report_cells(capsys, tmp_path)] == ["kw=0.3", ""]
+
+
 def test_any_two_rows_can_be_told_apart(tmp_path, capsys):
     rng = random.Random(0)
     choices = {"alpha": [0.2, 0.1], "beta": [1.0, 0], "lr": [0.03, 1], "buffer_size": [200, 5], "extra_flag": [1, 2]}
@@ -217,6 +223,27 @@ def test_the_papers_figure_stands_only_beside_its_own_settings(tmp_path, capsys,
     assert ("† suspect" in text) == (model == "er_ace")
 
 
+@pytest.mark.parametrize(
+    ("command", "figure"),
+    [
+        ("sarl --dataset seq-cifar100 --buffer_size 500 --seed 3", "55.30"),
+        ("joint --dataset seq-tinyimg", "59.99"),
+        ("sarl --dataset gcil-cifar100 --weight_dist longtail", "35.26"),
+        ("sarl --dataset seq-cifar10 --alpha 0 --beta 0 --op_weight 0", "61.60"),
+        ("sarl_online --dataset seq-cifar10 --protocol online --num_filters 64", "57.21"),
+        ("derpp --dataset seq-cifar100 --protocol online", "11.79"),
+        ("sarl --dataset seq-cifar10 --kw 0.9 0.9 0.9 0.9 --alpha 1", "64.04"),
+        ("sarl --dataset seq-cifar10 --backbone resnet18", None),
+    ],
+)
+def test_real_commands_meet_their_cell_of_the_paper(tmp_path, capsys, command, figure):
+    from utils.experiments.configuration import resolve
+
+    plan = resolve(["--model", *command.split()])
+    write_run(tmp_path, extra={"config": plan.config, "default_settings": plan.default_settings})
+    assert report_rows(capsys, tmp_path)[0].get("paper_class_il_mean") == figure
+
+
 @pytest.mark.parametrize("width", [80, 120])
 def test_text_fits_the_terminal_and_loses_no_column(tmp_path, capsys, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
@@ -260,8 +287,8 @@ def test_bad_requests_are_refused(tmp_path, monkeypatch, argv, cause):
 def test_a_table_needs_no_torch_no_matplotlib_and_no_unicode_terminal(tmp_path):
     write_run(tmp_path, "er_ace")
     script = (
-        "import sys; from utils.results.report import run; sys.stdout.reconfigure(encoding='ascii'); "
-        "run(sys.argv[1:]); assert not {'torch', 'matplotlib'} & set(sys.modules)"
+        "import sys, main; sys.stdout.reconfigure(encoding='ascii'); "
+        "main.main(['report', sys.argv[1]]); assert not {'torch', 'matplotlib'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parents[1], capture_output=True)
     assert done.returncode == 0 and b"50.00" in done.stdout, done.stderr

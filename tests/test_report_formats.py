@@ -104,8 +104,9 @@ def test_the_page_in_a_browser(drawn):
             tab.on(event, lambda seen: events.append(getattr(seen, "url", seen)))
         address = (drawn / "report.html").as_uri()
         tab.goto(address)
-        assert tab.locator("tbody td:first-child").all_inner_texts() == NAMES
-        assert tab.locator("tbody td:nth-child(3)").all_inner_texts() == ["40.50 ± 0.71"] * 3
+        table = tab.locator("tbody").first
+        assert table.locator("td:first-child").all_inner_texts() == NAMES
+        assert table.locator("td:nth-child(3)").all_inner_texts() == ["40.50 ± 0.71"] * 3
         assert tab.locator("h2").all_inner_texts() == [f"{DATASET}, paper protocol, 2 tasks", "Not read"]
         assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
         assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
@@ -118,7 +119,7 @@ def test_figures_show_the_means_and_deviations(tmp_path):
     write_run(tmp_path, seed=1, matrix=[[70], [40, 100]], n_tasks=2)
     write_run(tmp_path, seed=2, matrix=[[1]], n_tasks=2, status="failed")
     (comparison,) = compare(collect([tmp_path])[0])
-    curve, matrix, bars, bias = (drawing.figure.axes[0] for drawing in figures.draw(comparison))
+    curve, bias, matrix, bars = (drawing.figure.axes[0] for drawing in figures.draw(comparison))
     assert list(curve.lines[0].get_ydata()) == [80, 60]
     band = curve.collections[0].get_paths()[0].vertices[:, 1]
     assert (band.min(), band.max()) == pytest.approx((60 - 200**0.5, 80 + 200**0.5))
@@ -134,7 +135,7 @@ def test_the_page_is_bounded_and_says_what_it_leaves_out(tmp_path, capsys, monke
     for index in range(5):
         write_run(tmp_path, f"method{index}", accuracy=10 * index, dataset="a")
         write_run(tmp_path, dataset=f"b{index}")
-    html = report_text(capsys, tmp_path, "--format", "html")
+    html = report_text(capsys, tmp_path, "--format", "html", "--metrics", "aaa")
     assert (html.count("<table>"), html.count("<tr><td>"), html.count("<img")) == (2, 4, 1)
     assert all(part in html for part in ("4 more tables", "2 more rows", "1 most accurate of 5", "first 1 tables"))
     assert re.findall(rb"method\d", base64.b64decode(re.search(r'base64,([^"]+)"', html)[1])) == [b"method4"]

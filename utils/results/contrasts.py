@@ -60,7 +60,8 @@ class Contrasts:
             flags = [flag for flag in varying(family) if flag != "buffer_size"]
             usual = next((group.defaults for group in family if group.defaults), {})
             for group in family:
-                self.own[group] = own = {flag: group.settings.get(flag, ABSENT) for flag in flags}
+                held = [flag for flag in flags if flag in group.settings or "backbone" not in group.changed]
+                self.own[group] = own = {flag: group.settings.get(flag, ABSENT) for flag in held}
                 departures[group] = {flag: value for flag, value in own.items() if usual.get(flag, ABSENT) != value}
         within = sorted({flag for own in self.own.values() for flag in own})
         self.folded = departures if len(within) > MAX_COLUMNS else {}

@@ -102,9 +102,10 @@ def task_matrices(series: Sequence[Series]) -> Figure | None:
     series = [one for one in series if any(run.matrix for run in one.group.runs)]
     if not series:
         return None
-    columns = len(series) if len(series) <= 3 else 2 if len(series) == 4 else 4
+    columns = len(series) if len(series) <= 3 else min(4, math.ceil(math.sqrt(len(series))))
     rows = math.ceil(len(series) / columns)
-    figure = Figure(figsize=(max(2.3 * columns + 1.1, 4.6), 2.45 * rows + 0.8))
+    height = 2.45 + 0.2 * max(wrapped(one.label, 30).count("\n") for one in series)
+    figure = Figure(figsize=(max(2.3 * columns + 1.1, 4.6), height * rows + 0.8))
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(series))]
     for axes, one in zip(panels, series, strict=True):
         matrix = _mean_matrix(one.group)
@@ -147,13 +148,13 @@ def stability_and_plasticity(series: Sequence[Series]) -> Figure | None:
 
 FIGURES = (
     ("Accuracy over tasks", accuracy_over_tasks, "Bands are one standard deviation over seeds."),
+    ("Recency bias", recency_bias, "The final model's softmax mass on each task; an unbiased model is level."),
     ("Task by task", task_matrices, "Each row is the accuracy on every task so far, as a mean over seeds."),
     (
         "Stability and plasticity",
         stability_and_plasticity,
-        "Stability is the final accuracy on earlier tasks, and plasticity the accuracy on a task just learned.",
+        "The final accuracy on earlier tasks, the accuracy on each task when just learned, and their harmonic mean.",
     ),
-    ("Recency bias", recency_bias, "The final model's softmax mass on each task; an unbiased model is level."),
 )
 
 

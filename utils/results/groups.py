@@ -69,9 +69,9 @@ class Group:
 
     @cached_property
     def changed(self) -> Settings:
-        """The settings that are known to differ from the method's presets."""
-        defaults = self.defaults or {}
-        return {flag: value for flag, value in self.settings.items() if defaults.get(flag, value) != value}
+        """The settings that differ from the method's presets or come with another backbone, if presets are known."""
+        presets = (self.defaults or self.settings).items()
+        return {flag: value for flag, value in self.settings.items() if (flag, value) not in presets}
 
     def by_seed(self, metric: str) -> dict[Hashable, float]:
         return {run.seed: value for run in self.runs if (value := run.values.get(metric)) is not None}
@@ -171,9 +171,15 @@ def _percent(validation: Any) -> str:
     return f" ({validation:g}%)" if type(validation) in (int, float) else ""
 
 
-def _row_order(group: Group) -> Any:
-    rest = [(flag, order(value)) for flag, value in sorted(group.settings.items())]
-    return order(group.buffer_size), group.model, group.source, bool(group.changed), rest
+def _in_order(groups: list[Group]) -> list[Group]:
+    """By buffer size and method; of a method's rows, those nearest to its presets come first."""
+    fewest = {group.name: len(group.changed) for group in sorted(groups, key=lambda group: -len(group.changed))}
+
+    def key(group: Group) -> Any:
+        rest = [(flag, order(value)) for flag, value in sorted(group.settings.items())]
+        return order(group.buffer_size), group.model, group.source, len(group.changed) > fewest[group.name], rest
+
+    return sorted(groups, key=key)
 
 
 def compare(runs: Iterable[Run]) -> list[Comparison]:
@@ -190,5 +196,5 @@ def compare(runs: Iterable[Run]) -> list[Comparison]:
     comparisons = []
     for key in sorted(tables, key=lambda key: order((key.debug_mode, key.stop_after, key.validation, key))):
         title = _title(key, len(versions[key.dataset]) > 1, key in official)
-        comparisons.append(Comparison(key, title, sorted(tables[key], key=_row_order)))
+        comparisons.append(Comparison(key, title, _in_order(tables[key])))
     return comparisons

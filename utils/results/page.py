@@ -12,6 +12,7 @@ from utils.results.tables import Column, Table, printable
 MAX_TABLES = 50
 MAX_ROWS = 200
 MAX_NOTES = 100
+PANEL_WIDTH = 170
 
 HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -25,7 +26,7 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; 
   padding: 1rem 1.5rem 3rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.5rem; }
 h2 { font-size: 1.15rem; margin-top: 2.5rem; }
-.scroll { overflow-x: auto; }
+.scroll { overflow-x: auto; margin-bottom: 1rem; }
 table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums; white-space: nowrap; }
 th, td { padding: 0.3rem 0.6rem; text-align: left; background: #fff; }
 thead th { border-top: 2px solid; border-bottom: 1px solid; }
@@ -66,18 +67,19 @@ def _figure(drawing: Drawing) -> str:
     )
 
 
-def _section(number: int, table: Table, drawings: Sequence[Drawing]) -> str:
-    columns = table.columns
+def _panel(columns: Sequence[Column]) -> str:
     header = _row("th", columns, (column.header for column in columns))
     rows = zip(*(column.cells[:MAX_ROWS] for column in columns), strict=True)
+    body = "\n".join(_row("td", columns, row) for row in rows)
+    return f'<div class="scroll" tabindex="0"><table><thead>{header}</thead><tbody>\n{body}</tbody></table></div>'
+
+
+def _section(number: int, table: Table, drawings: Sequence[Drawing]) -> str:
     return "\n".join(
         [
             f'<section id="table-{number}"><h2>{escape(table.title)}</h2>',
-            f'<div class="scroll" tabindex="0"><table><thead>{header}</thead>',
-            "<tbody>",
-            *(_row("td", columns, row) for row in rows),
-            "</tbody></table></div>",
-            _list([*_left_out(columns[0].cells, MAX_ROWS, "rows"), *table.notes]),
+            *map(_panel, table.panels(PANEL_WIDTH)),
+            _list([*_left_out(table.keys[0].cells, MAX_ROWS, "rows"), *table.notes]),
             f'<div class="figures">{"".join(map(_figure, drawings))}</div></section>',
         ]
     )

@@ -47,9 +47,10 @@ def published(group: Group) -> dict[str, Published]:
     benchmark = group.benchmark
     if not (group.official and group.defaults) or benchmark.validation or benchmark.stop_after or benchmark.debug_mode:
         return {}
+    changed = group.changed.keys() & group.defaults.keys()
     return {
         cell.metric: cell
         for cell in _cells().get((benchmark.protocol, benchmark.dataset, group.model, group.buffer_size), ())
-        if group.changed.keys() <= cell.flags.keys()
+        if changed <= cell.flags.keys()
         and all(shown(group.settings.get(flag)) in allowed.split("|") for flag, allowed in cell.flags.items())
     }

@@ -214,7 +214,7 @@ class _Builder:
                 unpaired[bool(self.baselines.fitting(group))].append(self.contrasts.label(group))
         reasons = {
             True: f"Several rows of {model} fit equally",
-            False: f"No row of {model} has the buffer and origin of",
+            False: f"No row of {model} has the same buffer and codebase as",
         }
         return notes + [f"{reasons[tie]}: {_shortened('; '.join(labels))}." for tie, labels in unpaired.items()]
 
