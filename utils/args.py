@@ -32,7 +32,7 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--stop_after", type=kind.positive_int, help="end after this many tasks")
     add("--debug_mode", **SWITCH, default=False, help="take only five steps per epoch")
     add("--class_il_over", default="all", choices=["all", "seen"], help="the logits that Class-IL chooses among")
-    add("--normalisation", default="own", choices=["own", "cifar10"], help="whose mean and deviation images get")
+    add("--normalisation", default="own", choices=["own", "cifar10", "er_ace"], help="whose mean and deviation to use")
     add("--augment", **SWITCH, default=True, help="crop and flip the stream and the replay")
 
     add = parser.add_argument_group("optimisation").add_argument

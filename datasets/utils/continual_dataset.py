@@ -18,6 +18,7 @@ from datasets.utils.transforms import Augment, CropFlip, DeNormalize, Normalize
 from utils.errors import Refusal
 
 CIFAR10_MEAN, CIFAR10_STD = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2615)
+NORMALISATIONS = {"cifar10": (CIFAR10_MEAN, CIFAR10_STD), "er_ace": ((0.5,) * 3, (2.0,) * 3)}
 
 
 class ContinualDataset:
@@ -96,7 +97,7 @@ class ContinualDataset:
         names = self.source.class_names
         order = list(dict.fromkeys([*(c for task in self.tasks for c in task.classes), *range(len(names))]))
         label = {original: new for new, original in enumerate(order)}
-        mean, std = (CIFAR10_MEAN, CIFAR10_STD) if self.args.normalisation == "cifar10" else (self.MEAN, self.STD)
+        mean, std = NORMALISATIONS.get(self.args.normalisation, (self.MEAN, self.STD))
         task_classes = [[label[c] for c in task.classes] for task in self.tasks]
         size = list(self.source.train.images.shape[1:3])
         return Layout([names[c] for c in order], order, task_classes, size, list(mean), list(std))
@@ -172,9 +173,9 @@ class ContinualDataset:
         return self.layout.class_names
 
     def get_transform(self) -> Augment:
-        """Augments and normalises raw images."""
+        """Augments and normalises raw images. For a backbone with an `--image_size`, the crop is taken at that size."""
         crop_flip = CropFlip(self.PADDING, self.FLIP) if self.args.augment else CropFlip(0, False)
-        return Augment(crop_flip, self.get_normalization_transform())
+        return Augment(crop_flip, self.get_normalization_transform(), getattr(self.args, "image_size", None))
 
     def get_normalization_transform(self) -> Normalize:
         return Normalize(self.layout.mean, self.layout.std, self.device)

@@ -18,6 +18,7 @@ from models import get_model_class
 from utils.conf import memory_of
 from utils.engine.plan import Plan
 from utils.errors import Refusal
+from utils.experiments import upstream_flags
 from utils.experiments.presets import PROTOCOLS, matching_presets
 from utils.experiments.run_parser import RunParser
 from utils.experiments.yaml_file import read_yaml
@@ -86,9 +87,14 @@ class Layers:
     def unknown_flags(self) -> list[str]:
         """Notices for flags that belong to another backbone or to a buffer. Any other unknown word is refused."""
         notices = []
-        for where, words in (("", self.argv), (f"{self.path}: ", self.parser.words(self.file))):
+        for where, reading in zip((f"{self.path}: ", ""), self._readings(), strict=True):
+            if reading.refusals:
+                raise Refusal(where + reading.refusals[0])
+            notices += reading.notices
+            if reading.model_config:
+                notices.append("--model_config is ignored: our presets always apply, and may differ from Mammoth's")
             ignoring = False
-            for word in self.parser.given(words)[1]:
+            for word in reading.unknown:
                 if word.startswith("--") and (reason := self._inapplicable(word[2:].partition("=")[0])):
                     notices.append(f"{word.partition('=')[0]} is ignored: {reason}")
                     ignoring = "=" not in word
@@ -141,7 +147,15 @@ class Layers:
             raise Refusal(f"{where}: {refusal}") from None
 
     def _given(self) -> dict[str, Any]:
-        return self._parsed(self.file, self.path) | self.parser.given(self.argv)[0]
+        from_file, typed = self._readings()
+        return from_file.values | typed.values
+
+    def _readings(self) -> list[upstream_flags.Reading]:
+        """The `--config` file and the typed words, with upstream's flags put into ours."""
+        from_file, typed = self._parsed(self.file, self.path), self.parser.given(self.argv)
+        dataset = (from_file | typed[0]).get("dataset")
+        leftover = self.parser.given(self.parser.words(self.file))[1]
+        return [upstream_flags.read(*layer, dataset) for layer in ((from_file, leftover), typed)]
 
     def _values(self) -> dict[str, Any]:
         known, given = self.parser.names() | self.parser.changed_defaults().keys(), self._given() | self.names

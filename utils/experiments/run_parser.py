@@ -10,6 +10,7 @@ from typing import Any
 from utils import flag_types
 from utils.args import add_experiment_args, add_management_args
 from utils.errors import Refusal
+from utils.experiments.upstream_flags import add_upstream_args
 from utils.parser import Parser, underscored
 
 _UNSET = object()
@@ -34,6 +35,7 @@ class RunParser(Parser):
         )
         add_experiment_args(self)
         add_management_args(self)
+        add_upstream_args(self)
 
     def names(self) -> set[str]:
         """The attributes that the flags set."""

@@ -9,7 +9,7 @@ NEUTRAL_FLAGS = frozenset(
     {
         *("base_path", "data_dir", "cache_path", "results_path", "checkpoint_path", "output_dir", "models_dir"),
         *("config", "experiment_id", "notes", "overwrite", "dry_run"),
-        *("checkpoint_every", "savecheck", "loadcheck", "ckpt_name", "save_model"),
+        *("checkpoint_every", "savecheck", "loadcheck", "ckpt_name", "save_model", "start_from", "inference_only"),
         *("eval_epochs", "non_verbose", "disable_log", "csv_log", "tensorboard"),
         *("device", "threads", "fast"),
     }
