@@ -182,7 +182,7 @@ def conv_norm(
     """`activation(norm(conv(x)) + residual)`, with `norm` applied to each segment in turn."""
     kernels = _execution.kernels
     out = kernels.convolve(x, conv) if kernels and type(conv) is nn.Conv2d and _unwatched(conv) else None
-    x = conv(x) if out is None else out
+    x = _convolve(x, conv) if out is None else out
 
     if kernels and type(norm) is nn.BatchNorm2d and _unwatched(norm):
         selection = _selection(activation, x.shape[1])
@@ -193,6 +193,14 @@ def conv_norm(
     if residual is not None:
         x = x + residual
     return x if activation is None else activation(x)
+
+
+def _convolve(x: Tensor, conv: nn.Module) -> Tensor:
+    """`conv(x)`, around a fault in oneDNN: a narrow, strided 1×1 convolution corrupts memory in its backward pass."""
+    narrow = x.is_cpu and x.shape[1] % 16 and type(conv) is nn.Conv2d and _unwatched(conv)
+    if narrow and (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((1, 1), (2, 2), (0, 0), 1):
+        return F.conv2d(x[:, :, ::2, ::2], conv.weight, conv.bias)  # type: ignore[arg-type]
+    return conv(x)
 
 
 def _selection(activation: nn.Module | None, channels: int) -> Selection | None:
