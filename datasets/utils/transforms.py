@@ -54,10 +54,14 @@ class CropFlip:
 
 
 class Augment:
-    """What the stream and the replay go through: crop and flip, then normalisation."""
+    """What the stream and the replay go through: resizing if a `side` is given, crop and flip, then normalisation."""
 
-    def __init__(self, crop_flip: CropFlip, normalize: Normalize) -> None:
-        self.crop_flip, self.normalize = crop_flip, normalize
+    def __init__(self, crop_flip: CropFlip, normalize: Normalize, side: int | None = None) -> None:
+        self.crop_flip, self.normalize, self.side = crop_flip, normalize, side
 
     def __call__(self, images: Tensor, draws: Tensor | None = None) -> Tensor:
+        if images.ndim == 3:
+            return self(images[None], draws)[0]
+        if self.side and images.shape[2:] != (self.side, self.side):
+            images = F.interpolate(images, self.side, mode="bilinear", antialias=True)
         return self.normalize(self.crop_flip(images, draws))
