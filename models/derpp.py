@@ -12,7 +12,16 @@ from utils.flag_types import non_negative_float
 
 
 class Derpp(RehearsalModel):
-    """DER++ (Buzzega et al., 2020)."""
+    """DER++ (Buzzega et al., NeurIPS 2020).
+
+    Cost: three passes.
+
+    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+
+    Choices:
+    - On CIFAR-100, Mammoth publishes values only for its 10 tasks and buffer 500. They serve for the other settings too,
+      with the alpha of tpami2023 (0.1; today's Mammoth has 0.3).
+    """
 
     NAME = "derpp"
     CAPTURABLE = True

@@ -12,7 +12,15 @@ from utils.flag_types import boolean
 
 
 class Er(RehearsalModel):
-    """Experience Replay (Riemer et al., 2019)."""
+    """Experience Replay (Riemer et al., ICLR 2019).
+
+    Cost: one pass, over stream and replay together.
+
+    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+
+    Choices:
+    - The online protocol also uses Mammoth's single pass. The ER behind the paper's Table 5 is --two_passes 1.
+    """
 
     NAME = "er"
     CAPTURABLE = True

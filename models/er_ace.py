@@ -11,7 +11,17 @@ from models.utils.training import descend
 
 
 class ErAce(RehearsalModel):
-    """ER with asymmetric cross-entropy (Caccia et al., 2022)."""
+    """ER with asymmetric cross-entropy (Caccia et al., ICLR 2022).
+
+    Cost: two passes; one in the first task.
+
+    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64; the
+    mask within a batch against a literal formula.
+
+    Choices:
+    - The head is linear, as in tpami2023; today's Mammoth defaults to a cosine head.
+    - The learning rate is 0.03 wherever none is published.
+    """
 
     NAME = "er_ace"
     CAPTURABLE = True

@@ -7,7 +7,16 @@ from models.sgd import Sgd
 
 
 class Joint(Sgd):
-    """Training on the union of all tasks (upper bound)."""
+    """Training on the union of all tasks: the upper bound.
+
+    Cost: one pass.
+
+    Verified: its weights equal those of sgd on the same data as one task.
+
+    Choices:
+    - The net is the dense ResNet-18; the SARL release gives its joint baseline k-WTA.
+    - It is scored once, at the end, so the metrics that need earlier scores are n/a.
+    """
 
     NAME = "joint"
     CAPTURABLE = True

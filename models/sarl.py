@@ -42,7 +42,18 @@ def add_sarl_args(parser: ArgumentParser) -> None:
 
 
 class Sarl(ContinualModel):
-    """Semantic-aware representation learning (Sarfraz et al., 2025)."""
+    """SARL: semantic-aware representation learning (Sarfraz, Arani and Zonooz, ICLR 2025).
+
+    Cost: two passes, and after the warm-up one of the teacher without gradient; one or two passes over each task.
+
+    Verified: against the weights reached by the authors' code on a small problem, to 1e-8 in float64; each loss term
+    against a literal formula, with absent and recurring classes.
+
+    Choices:
+    - Where the paper and the code differ, the code is followed; docs/sarl.md has the list and the flags.
+    - The passes that make prototypes see every image of the task, also where training drops a short last batch.
+    - --teacher logits stores the logits of the images without augmentation.
+    """
 
     NAME = "sarl"
     COMPATIBILITY = ["class-il", "task-il", "general-continual"]

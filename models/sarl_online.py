@@ -13,7 +13,17 @@ from utils.flag_types import non_negative_int
 
 
 class SarlOnline(Sarl):
-    """SARL with running prototypes, for the online protocol (Sarfraz et al., 2025)."""
+    """SARL with running prototypes, for the online protocol (Sarfraz, Arani and Zonooz, ICLR 2025).
+
+    Cost: two passes, and after the warm-up one of the teacher without gradient.
+
+    Verified: against the weights reached by the authors' code on a small problem, to 1e-8 in float64.
+
+    Choices:
+    - A class's similar set is formed at the first step after the warm-up at which it has been seen. The authors' code
+      fails for a class that is missing from the very first such batch.
+    - The online protocol's width is 20. The authors' code uses 64, which is --num_filters 64.
+    """
 
     NAME = "sarl_online"
     CAPTURABLE = True

@@ -7,7 +7,12 @@ from models.utils.training import descend
 
 
 class Sgd(ContinualModel):
-    """Fine-tuning on each task in turn (lower bound)."""
+    """Fine-tuning on each task in turn: the lower bound.
+
+    Cost: one pass.
+
+    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+    """
 
     NAME = "sgd"
     CAPTURABLE = True

@@ -93,11 +93,13 @@ class Record:
     def save(self, position: Position, *copies: Path) -> None:
         """The checkpoint comes before the result, so that a result never claims what cannot be gone on from."""
         self._update()
+        places = {name: self.result["config"].get(name) for name in ("base_path", "data_dir")}
         checkpoint = {
             "model": self.model.state_dict(),
             "position": dataclasses.asdict(position),
             "random": random_state(self.model.device),
             "result": self.result,
+            "paths": {name: str(Path(place).expanduser().absolute()) for name, place in places.items() if place},
         }
         try:
             checkpoint["state"] = self.keeper.save()

@@ -114,9 +114,7 @@ class Layers:
             raise Refusal("--optim_nesterov needs --optim_mom above 0")
         self.dataset.check_args(args)
         notices = [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
-        _check_backbone(
-            args.backbone, repr({name: getattr(args, name) for name in backbone_options(args.backbone)}), args
-        )
+        _check_backbone(args)
         self.simplified(args)
         return notices
 
@@ -133,10 +131,7 @@ class Layers:
         content = (read_yaml(Path(self.path).expanduser()) if self.path else None) or {}
         if not isinstance(content, dict):
             raise Refusal(f"{self.path} must map flags to values, as in `lr: 0.03`")
-        names = [name.lstrip("-").replace("-", "_") for name in content]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise Refusal(f"{self.path} gives {repeated[0]} twice")
-        if "config" in names:
+        if content.keys() & {"config", "--config"}:
             raise Refusal(f"{self.path} names another --config file; give one file")
         return content
 
@@ -178,11 +173,11 @@ class Layers:
 
 def _schedule_notices(args: Namespace, given: Mapping[str, Any]) -> list[str]:
     notices = []
+    late = [str(step) for step in args.lr_steps if step >= args.n_epochs and args.scheduler_mode == "epoch"]
     if args.lr_scheduler != "multisteplr" and given.get("lr_steps"):
         notices.append(f"--lr_steps is ignored under --lr_scheduler {args.lr_scheduler}")
-    elif args.lr_scheduler == "multisteplr" and args.scheduler_mode == "epoch":
-        if late := [str(step) for step in args.lr_steps if step >= args.n_epochs]:
-            notices.append(f"with --n_epochs {args.n_epochs} the decay at --lr_steps {' '.join(late)} is never reached")
+    elif args.lr_scheduler == "multisteplr" and late:
+        notices.append(f"with --n_epochs {args.n_epochs} the decay at --lr_steps {' '.join(late)} is never reached")
     if args.optimizer != "sgd" and given.get("optim_mom"):
         notices.append(f"--optim_mom is ignored by --optimizer {args.optimizer}")
     if args.validation == 1:
@@ -193,8 +188,10 @@ def _schedule_notices(args: Namespace, given: Mapping[str, Any]) -> list[str]:
 _checked_backbones: set[tuple[str, str]] = set()
 
 
-def _check_backbone(name: str, options: str, args: Namespace) -> None:
+def _check_backbone(args: Namespace) -> None:
     """Build the net without memory, so that its own checks run and its size is known. A sweep does this once."""
+    name = args.backbone
+    options = " ".join(f"--{flag} {getattr(args, flag)}" for flag in backbone_options(name))
     if (name, options) in _checked_backbones:
         return
     try:

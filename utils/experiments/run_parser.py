@@ -91,11 +91,16 @@ class RunParser(Parser):
 
     def words(self, values: Mapping[str, Any]) -> list[str]:
         """A mapping of flags, as from YAML, as a command line. None leaves a flag out."""
-        words, flags = [], self.flags()
+        words, flags, met = [], self.flags(), set()
         for name, value in values.items():
             flag = "--" + name.lstrip("-").replace("-", "_")
             nargs = flags[flag].nargs if flag in flags else None
             items = value if isinstance(value, list) else [value]
+            if flags.get(flag, flag) in met:
+                raise Refusal(f"{name} is given twice, under two spellings")
+            met.add(flags.get(flag, flag))
+            if flag in flags and nargs in (None, "?") and len(items) != 1:
+                raise Refusal(f"{name} takes one value, not {len(items)}; `sweep` takes several")
             if any(isinstance(item, dict | list) for item in items):
                 raise Refusal(f"{name} must be a value or a list of values")
             if value is None:

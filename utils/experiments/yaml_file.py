@@ -9,9 +9,7 @@ from utils.errors import Refusal
 
 MAX_BYTES = 200_000
 MAX_VALUES = 100_000
-STANDARD_TAGS = {
-    f"tag:yaml.org,2002:{name}" for name in ["map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value"]
-}
+PLAIN_TAGS = ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value")
 
 
 def read_yaml(path: Path) -> Any:
@@ -37,7 +35,7 @@ class _Expansion:
         self.values += 1
         if self.values > MAX_VALUES:
             raise ValueError(f"it expands to more than {MAX_VALUES:,} values")
-        if node.tag not in STANDARD_TAGS:
+        if node.tag.removeprefix("tag:yaml.org,2002:") not in PLAIN_TAGS:
             raise ValueError(f"line {node.start_mark.line + 1} has the tag {node.tag}; only plain values are read")
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item) for item in node.value]

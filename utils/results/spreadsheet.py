@@ -11,7 +11,7 @@ from utils.results.paper import published
 from utils.results.tables import SCORES, Request, decimals, printable
 
 
-def _text(text: str) -> str:
+def text_cell(text: str) -> str:
     """A spreadsheet takes a cell that starts with an apostrophe as text, and not as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
@@ -20,25 +20,25 @@ def _text(text: str) -> str:
 def _setting(value: Hashable) -> str:
     if value is None:
         return ""
-    return shown(value) if isinstance(value, int | float) else _text(shown(value))
+    return shown(value) if isinstance(value, int | float) else text_cell(shown(value))
 
 
 def _seeds(seeds: Iterable[Hashable]) -> str:
-    return _text(" ".join(map(shown, seeds)))
+    return text_cell(" ".join(map(shown, seeds)))
 
 
 def _identity(group: Group) -> dict[str, str]:
     return {
-        "model": _text(group.model),
+        "model": text_cell(group.model),
         "source": group.source or "sarl",
         **{flag: _setting(group.settings.get(flag)) for flag in (*BENCHMARK_FLAGS, "buffer_size")},
-        "data": _text(group.data),
+        "data": text_cell(group.data),
         "official_data": str(int(group.official)) if group.data else "",
         "n": str(len(group.runs)),
         "n_planned": str(len(group.runs) + len(group.missing)),
         "seeds": _seeds(run.seed for run in group.runs),
         "missing_seeds": _seeds(run.seed for run in group.missing),
-        "hardware": _text(group.hardware),
+        "hardware": text_cell(group.hardware),
     }
 
 
@@ -76,13 +76,13 @@ def as_csv(comparisons: Sequence[Comparison], request: Request) -> str:
             row = _identity(group) | _measurements(group, metrics)
             if request.baseline:
                 baseline = baselines.nearest(group)
-                row["baseline"] = _text(contrasts.label(baseline)) if baseline else ""
+                row["baseline"] = text_cell(contrasts.label(baseline)) if baseline else ""
                 row |= _differences(group, baseline, metrics)
             rows.append(row)
     names = list(dict.fromkeys(name for row in rows for name in row))
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow([*names, *map(_text, flags)])
+    writer.writerow([*names, *map(text_cell, flags)])
     for group, row in zip(groups, rows, strict=True):
         writer.writerow([*(row.get(name, "") for name in names), *(_setting(group.settings.get(f)) for f in flags)])
     return output.getvalue()

@@ -1,0 +1,49 @@
+"""Scores and metrics, on cases worked out by hand."""
+
+import pytest
+import torch
+from runs import assert_same_run
+
+from utils.engine.evaluation import evaluate
+from utils.results.metrics import compute_metrics
+
+
+def test_metrics_of_a_matrix():
+    metrics = compute_metrics([[80], [90, 70], [30, 50, 100]], [[80], [95, 75], [60, 70, 80]])
+    plasticity = 250 / 3
+    assert metrics == pytest.approx(
+        {
+            "class_il": 60,
+            "task_il": 70,
+            "full_test": None,
+            "aaa": (80 + 80 + 60) / 3,
+            "forgetting": (50 + 20) / 2,
+            "forgetting_max": (60 + 20) / 2,
+            "backward_transfer": -35,
+            "stability": 40,
+            "plasticity": plasticity,
+            "trade_off": 2 * 40 * plasticity / (40 + plasticity),
+        }
+    )
+
+
+def test_one_task_has_no_forgetting():
+    defined = {name for name, value in compute_metrics([[80]], [[90]]).items() if value is not None}
+    assert defined == {"class_il", "task_il", "aaa", "plasticity"}
+
+
+@pytest.mark.parametrize(("protocol", "class_il"), [("paper", [0, 0]), ("mammoth", [0, 100 / 3])])
+def test_scores_follow_the_real_class_lists(sarl, protocol, class_il):
+    """Tasks have 4, 3 and 3 classes, and the answer is always: the higher the label, the likelier."""
+    model = sarl.build(f"--model sgd --n_tasks 3 --permute_classes --protocol {protocol}")
+    model.forward = lambda x: torch.arange(1.0, 11).log().expand(len(x), 10)
+    scores, total = evaluate(model, model.dataset, 1), {"paper": 55, "mammoth": 28}[protocol]
+    assert scores.class_il == pytest.approx(class_il) and scores.task_il == pytest.approx([25, 100 / 3])
+    assert scores.task_probability == pytest.approx([10 / total, 18 / total])
+
+
+def test_evaluating_every_epoch_changes_nothing(sarl):
+    flags = "--model sarl --n_epochs 3 --warmup_epochs 0"
+    watched = sarl.train(flags, "--eval_epochs 1", results="watched")
+    assert watched.err.count("Accuracy for") == 6
+    assert_same_run(watched, sarl.train(flags))
