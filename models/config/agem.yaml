@@ -1,0 +1,5 @@
+- {when: {dataset: seq-cifar10}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03}}
+- {when: {dataset: seq-tinyimg}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.01}}
+- {when: {dataset: [seq-cifar100, gcil-cifar100]}, source: choice, note: as on seq-cifar10, set: {lr: 0.03}}
+- {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03}}
+- {when: {protocol: online}, source: published, note: as in VR-MCL's code, set: {reservoir: 1}}

@@ -1,0 +1,4 @@
+- {when: {dataset: seq-cifar10}, source: published, set: {lr: 0.03, e_lambda: 10, gamma: 1}}
+- {when: {dataset: seq-tinyimg}, source: published, set: {lr: 0.03, e_lambda: 25, gamma: 1}}
+- {when: {dataset: [seq-cifar100, gcil-cifar100]}, source: choice, note: as on seq-cifar10, set: {lr: 0.03, e_lambda: 10, gamma: 1}}
+- {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03, e_lambda: 10, gamma: 1}}
