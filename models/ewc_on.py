@@ -20,7 +20,7 @@ class EwcOn(ContinualModel):
     Cost: one pass; one net, and two more values for each weight. Each task but the last ends with a forward and a
     backward pass for every single training image.
 
-    Verified: VERIFIED
+    Verified: not yet.
 
     Choices:
     - The Fisher information is Mammoth's estimate: true labels, each weighted by its probability, one augmented image

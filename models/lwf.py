@@ -21,7 +21,7 @@ class Lwf(ContinualModel):
     Cost: one pass; one net, and the old classes' logits for each image of the task. Each task but the first begins
     with `--head_epochs` of forward passes that train only the head.
 
-    Verified: VERIFIED
+    Verified: not yet.
 
     Choices:
     - The old logits are recorded on normalised images. Mammoth records them on raw ones, unlike any it trained on.

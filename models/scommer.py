@@ -27,7 +27,7 @@ class Scommer(RehearsalModel):
 
     Scored: the average.
 
-    Verified: VERIFIED
+    Verified: not yet.
 
     Choices:
     - Dropout acts on the last stage only, as in all of the authors' settings. Of four values for `--dropout_alpha` or

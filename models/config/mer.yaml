@@ -3,3 +3,7 @@
   source: choice
   note: the draw of the other methods
   set: {minibatch_size: 32}
+- when: {dataset: seq-digits, batch_size: 1}
+  source: choice
+  note: 5 steps per image rather than 33, for a short run
+  set: {minibatch_size: 4}

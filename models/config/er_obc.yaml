@@ -1,0 +1,1 @@
+- {when: {protocol: [paper, mammoth, online]}, source: choice, note: no value is published, set: {lr: 0.03}}
