@@ -1,0 +1,10 @@
+# Table 5: one pass over the data, with a narrow net.
+protocol: online
+dataset: [seq-cifar10, seq-cifar100]
+buffer_size: 1000
+seed: [0, 1, 2]
+runs:
+  - model: [sgd, lwf, agem, gem, er, der, derpp, clser, ocm, er_obc, ewc_on, si, la_maml, vrmcl]
+  - {model: mer, dataset: seq-cifar10}
+  - {model: sarl_online}
+  - {model: sarl_online, num_filters: 64}  # the width in the authors' code
