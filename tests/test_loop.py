@@ -117,9 +117,9 @@ def test_a_fast_path_that_fails_its_check_is_announced_recorded_and_left_out(sar
 
 def test_bfloat16_is_used_recorded_and_warned_about_where_it_is_slow(sarl, monkeypatch):
     monkeypatch.setattr("utils.engine.acceleration.has_bf16_instructions", lambda: False)
-    half, single = (sarl.train("--model sgd --stop_after 1 --precision", p) for p in ("bf16", "fp32"))
+    half, single = (sarl.train("--model sgd --stop_after 1 --lr 1e-6 --precision", p) for p in ("bf16", "fp32"))
     assert "slower" in half.err and "slower" not in single.err and half.result["config"]["precision"] == "bf16"
-    assert 0 < abs(half.result["epochs"][0]["loss"] - single.result["epochs"][0]["loss"]) < 0.2
+    assert 0 < abs(half.result["epochs"][0]["loss"] - single.result["epochs"][0]["loss"]) < 0.05
 
 
 def test_tensorboard_gets_loss_terms_and_accuracies(sarl):
