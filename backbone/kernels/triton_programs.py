@@ -1,0 +1,77 @@
+"""k-WTA in Triton. The programs see floats as integers of the same width, so they cannot round."""
+
+import triton
+import triton.language as tl
+
+LOWEST = tl.constexpr(-(2**31))  # below the key of any float
+
+
+@triton.jit
+def _load(x, row, is_row, start, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):  # type: ignore[no-untyped-def]
+    """A block's bits, and keys that are ordered as its floats are. Both zeros have the key 0, and NaN is on top."""
+    channel = start + tl.arange(0, BLOCK)[None, :]
+    place, inside = row * CHANNELS + channel, is_row & (channel < CHANNELS)
+    bits = tl.load(x + place, mask=inside, other=0).to(tl.int32)
+    magnitude = bits & ((1 << (BITS - 1)) - 1)
+    negative = (bits < 0) & (magnitude <= (0xFF << (BITS - 9)))
+    return bits, tl.where(inside, tl.where(negative, -magnitude, magnitude), LOWEST), place, inside
+
+
+@triton.jit
+def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):  # type: ignore[no-untyped-def]
+    """How many of each row's keys reach its `level`. `keys` are the first block's, which stay in registers."""
+    reached = (keys >= level[:, None]).to(tl.int32)
+    for start in range(BLOCK, CHANNELS, BLOCK):
+        further = _load(x, row, is_row, start, CHANNELS, BLOCK, BITS)[1]
+        reached += (further >= level[:, None]).to(tl.int32)
+    return tl.sum(reached, axis=1)
+
+
+@triton.jit
+def select(  # type: ignore[no-untyped-def]
+    x,
+    out,
+    won,
+    rows,
+    k,
+    CHANNELS: tl.constexpr,
+    RELU: tl.constexpr,
+    BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """Zero what lies below each row's k-th largest value, or below 0 if `RELU`. `won` marks what stays."""
+    row = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
+    is_row = row < rows
+    keys = _load(x, row, is_row, 0, CHANNELS, BLOCK, BITS)[1]
+
+    # The threshold is the highest level that k keys reach. It is found bit by bit, beginning with the sign.
+    threshold = tl.zeros((ROWS,), tl.int32)
+    if RELU:  # count first: with fewer than k positive values in each row, it is 0
+        search = tl.max(_count(threshold + 1, keys, x, row, is_row, CHANNELS, BLOCK, BITS), axis=0) >= k
+    else:
+        search = True
+        enough = _count(threshold, keys, x, row, is_row, CHANNELS, BLOCK, BITS) >= k
+        threshold = tl.where(enough, threshold, -(1 << (BITS - 1)))
+    if search:
+        bit = tl.full((ROWS,), 1 << (BITS - 2), tl.int32)
+        for _ in range(BITS - 1):
+            enough = _count(threshold + bit, keys, x, row, is_row, CHANNELS, BLOCK, BITS) >= k
+            threshold = tl.where(enough, threshold + bit, threshold)
+            bit = bit >> 1
+
+    for start in range(0, CHANNELS, BLOCK):
+        bits, own_keys, place, inside = _load(x, row, is_row, start, CHANNELS, BLOCK, BITS)
+        stays = own_keys >= threshold[:, None]
+        tl.store(out + place, tl.where(stays, bits, 0).to(out.dtype.element_ty), mask=inside)
+        tl.store(won + place, stays.to(tl.int8), mask=inside)
+
+
+@triton.jit
+def pass_winners(gradient, won, out, size, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    """The gradient where `won`, and 0 elsewhere."""
+    place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = place < size
+    bits = tl.load(gradient + place, mask=inside, other=0)
+    stays = tl.load(won + place, mask=inside, other=0) != 0
+    tl.store(out + place, tl.where(stays, bits, tl.zeros_like(bits)), mask=inside)
