@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -56,7 +57,8 @@ class MammothBackbone(nn.Module):
 def _import_backbones() -> None:
     for module in pkgutil.iter_modules(__path__):
         if not module.ispkg:
-            importlib.import_module(f"backbone.{module.name}")
+            with suppress(Exception):  # a broken or foreign file is explained, or adapted, when it is asked for
+                importlib.import_module(f"backbone.{module.name}")
     # Named here, so that ResNet18.py can be copied into Mammoth, which has these names already.
     from backbone.ResNet18 import reduced_resnet18, resnet18
 

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from utils.registry import Registry
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 def _import_datasets() -> None:
     for module in pkgutil.iter_modules(__path__):
         if not module.ispkg:
-            importlib.import_module(f"datasets.{module.name}")
+            with suppress(Exception):  # a broken or foreign file is explained, or adapted, when it is asked for
+                importlib.import_module(f"datasets.{module.name}")
 
 
 DATASETS: "Registry[type[ContinualDataset]]" = Registry("dataset", _import_datasets)

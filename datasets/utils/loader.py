@@ -24,9 +24,13 @@ class TaskData(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def device(self) -> torch.device:
+        return self.data.device
+
     def add_extra_return_field(self, field_name: str, field_value: Tensor) -> None:
         """Keep a value for each image. It comes with the image in batches, and reaches `observe` under this name."""
-        setattr(self, field_name, field_value.to(self.data.device))
+        setattr(self, field_name, field_value.to(self.device))
         self.extra_return_fields = tuple(dict.fromkeys((*self.extra_return_fields, field_name)))
 
     def batch(self, index: Tensor, draws: Tensor | None = None) -> Batch:
@@ -38,7 +42,7 @@ class TaskData(torch.utils.data.Dataset):
         return inputs, self.targets[index], raw, *(getattr(self, name)[index] for name in self.extra_return_fields)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        return list(zip(*self.batch(torch.tensor(indices, device=self.data.device)), strict=True))
+        return list(zip(*self.batch(torch.tensor(indices, device=self.device)), strict=True))
 
     def __getitem__(self, index: int) -> Batch:
         return self.__getitems__([index])[0]
@@ -58,7 +62,7 @@ class Loader:
 
     def batches(self, generator: torch.Generator | None = None, start: int = 0) -> Iterator[Batch]:
         """One epoch, from batch number `start`. All that is random in it is drawn first, on the CPU."""
-        data, size, device = self.dataset, self.batch_size, self.dataset.data.device
+        data, size, device = self.dataset, self.batch_size, self.dataset.device
         order = (torch.randperm(len(data), generator=generator) if data.train else torch.arange(len(data))).to(device)
         draws = None
         if isinstance(data.transform, Augment):

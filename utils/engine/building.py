@@ -15,6 +15,7 @@ from models import get_model_class
 from models.utils.continual_model import ContinualModel
 from utils.conf import derived_seed, memory_of, set_random_seed
 from utils.engine.checkpoint import load_weights
+from utils.engine.foreign.construction import construct
 from utils.engine.state import StateKeeper
 from utils.errors import Refusal
 
@@ -32,6 +33,8 @@ def build_model(
         load_weights(net, weights, Path(args.loadcheck))
     net.to(dataset.device, memory_format=torch.channels_last)
     set_random_seed(derived_seed(args.seed))
+    if "source_hash" in args:
+        return construct(net, args, dataset)
     model = get_model_class(args.model)(net, dataset.get_loss(), args, dataset.get_transform(), dataset)
     model.to(dataset.device)
     keeper = StateKeeper(dataset.device)

@@ -12,10 +12,11 @@ from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
 from utils.conf import get_device, set_random_state
 from utils.engine import checkpoint as files
-from utils.engine import run_folder
+from utils.engine import run_folder, upstream_files
 from utils.engine.acceleration import StepPath, accelerated
 from utils.engine.building import build_model, restore_state
 from utils.engine.display import print_plan, print_summary
+from utils.engine.foreign.construction import may_be_fast, refuse_if_lacking
 from utils.engine.interruption import Interrupted, StopRequest
 from utils.engine.loop import Loop, enter_task
 from utils.engine.plan import Plan
@@ -32,12 +33,15 @@ def execute(plan: Plan) -> int:
     args = plan.args
     args.device = str(get_device(args.device))
     weights, loaded = read_loadcheck(plan)
+    upstream_files.check_flags(args, loaded[0] if loaded else None)
     print_plan(plan)
     for message in plan.notices:
         notice(message)
     if args.dry_run:
         return 0
     dataset = get_dataset(args)
+    if args.inference_only:
+        return upstream_files.score_only(args, dataset, weights)
     if not dataset.source.official:
         notice(
             f"this is not the complete official {args.dataset} ({len(dataset.source.train.labels):,} training images); "
@@ -51,6 +55,8 @@ def execute(plan: Plan) -> int:
         run_folder.refuse_changed_data(plan, folder)
     if args.savecheck:
         run_folder.require_writable(Path(args.checkpoint_path).expanduser())
+    if args.csv_log or args.save_model:
+        run_folder.require_writable(Path(args.output_dir).expanduser())
 
     with run_folder.claimed(folder):
         if args.overwrite:
@@ -59,11 +65,11 @@ def execute(plan: Plan) -> int:
         if earlier and earlier["status"] == "finished":
             _refuse_differences(earlier, fresh, folder / RESULT_FILE)
             print("This run is already finished; --overwrite repeats it.")
-            return _conclude(earlier, folder)
+            return _conclude(plan, earlier, folder)
         loaded = _own_checkpoint(folder, fresh) or loaded
         if earlier and earlier["class_il"] and not loaded:
             notice(f"{folder} has lost its checkpoint, so the run starts again")
-        with accelerated(dataset.device, args.precision, args.fast, args.threads) as path:
+        with accelerated(dataset.device, args.precision, args.fast and may_be_fast(args), args.threads) as path:
             fresh["environment"]["threads"] = torch.get_num_threads()
             return _train(plan, *_start(plan, dataset, folder, fresh, path, weights, loaded))
 
@@ -159,12 +165,14 @@ def _train(plan: Plan, record: Record, position: Position) -> int:
             raise
         except Exception as error:
             record.write("failed", f"{type(error).__name__} in {loop.where()}: {error}")
+            refuse_if_lacking(error, plan.args)
             raise
         record.write("finished")
-    return _conclude(record.result, record.folder)
+    return _conclude(plan, record.result, record.folder)
 
 
-def _conclude(result: Result, folder: Path) -> int:
+def _conclude(plan: Plan, result: Result, folder: Path) -> int:
     print_summary(result)
     print(f"Result: {folder / RESULT_FILE}")
+    upstream_files.export(plan, result, folder)
     return 0

@@ -14,6 +14,8 @@ from utils.conf import get_device
 from utils.engine.acceleration import accelerated
 from utils.engine.building import build_model, restore_state
 from utils.engine.checkpoint import read_checkpoint
+from utils.engine.foreign.catalogue import load_sources
+from utils.engine.foreign.construction import may_be_fast
 from utils.errors import Refusal, notice
 from utils.results.store import Result
 
@@ -41,7 +43,11 @@ class Trained:
 
 @contextmanager
 def open_trained(
-    path: Path, device: str = "auto", base_path: str | None = None, data_dir: str | None = None
+    path: Path,
+    device: str = "auto",
+    base_path: str | None = None,
+    data_dir: str | None = None,
+    models_dir: str | None = None,
 ) -> Iterator[Trained]:
     """The model of a checkpoint or a run's folder, to be used inside the block. No data is read until it is needed."""
     checkpoint = read_checkpoint(path)
@@ -50,6 +56,7 @@ def open_trained(
     places |= {name: place for name, place in (("base_path", base_path), ("data_dir", data_dir)) if place}
     try:
         args = Namespace(**result["config"] | places | {"device": str(get_device(device))})
+        load_sources(args, models_dir)  # never the folder that the checkpoint names
         dataset = get_dataset(args)
         dataset.layout = Layout(**result["layout"])
         stage = position["task"] if position["begun"] else position["task"] - 1
@@ -58,7 +65,7 @@ def open_trained(
         raise Refusal(f"{path} is not a whole checkpoint: {error!r}") from error
     if position["begun"]:
         notice(f"{path} was saved within task {stage + 1}, after {position['epoch']} epoch(s)")
-    with accelerated(dataset.device, args.precision, fast=True):
+    with accelerated(dataset.device, args.precision, fast=may_be_fast(args)):
         dataset.c_task = stage
         model, keeper = build_model(args, dataset)
         if unsaved := checkpoint.get("unsaved"):

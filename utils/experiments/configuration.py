@@ -13,14 +13,14 @@ from typing import Any
 import torch
 
 from backbone import BACKBONES, backbone_options, get_backbone
-from datasets import DATASETS
-from models import get_model_class
 from utils.conf import memory_of
+from utils.engine.foreign import catalogue
 from utils.engine.plan import Plan
 from utils.errors import Refusal
 from utils.experiments import upstream_flags
-from utils.experiments.presets import PROTOCOLS, matching_presets
+from utils.experiments.presets import PROTOCOLS, matching_presets, preset_file
 from utils.experiments.run_parser import RunParser
+from utils.experiments.upstream_config import mammoth_values
 from utils.experiments.yaml_file import read_yaml
 from utils.results.settings import settings
 
@@ -30,7 +30,7 @@ SELECTORS = ("model", "dataset", "protocol", "buffer_size", "weight_dist")  # th
 def resolve(argv: Sequence[str]) -> Plan:
     """The run that `argv` asks for, checked as far as that is possible without its data and device."""
     layers = Layers(argv)
-    notices = layers.unknown_flags()
+    notices = [*layers.method.notices, *layers.unknown_flags()]
     args = layers.arguments()
     if missing := [f"--{name}" for name in layers.parser.required() if getattr(args, name) is None]:
         raise Refusal(f"--model {args.model} needs {', '.join(missing)}")
@@ -45,6 +45,7 @@ def _default_settings(layers: "Layers", args: Namespace) -> dict[str, Any]:
     """What the same experiment resolves to when nothing else is typed."""
     plain = Layers(layers.parser.words({name: getattr(args, name, None) for name in (*SELECTORS, "models_dir")}))
     defaults = plain.arguments()
+    vars(defaults).pop("source_hash", None)  # so that reports mark foreign code
     if all(getattr(defaults, name) is not None for name in plain.parser.required()):
         list(plain.model.check_args(defaults) or ())
     return settings(vars(plain.simplified(defaults)))
@@ -57,20 +58,26 @@ class Layers:
         self.argv, self.parser = argv, RunParser()
         self.path = self.parser.given(argv)[0].get("config")
         self.file = self._read_file()
+        self.theirs: dict[str, Any] | None = None  # what a config file of Mammoth's gives, in place of presets
         given = self._given()
         for name in ("model", "dataset"):
             if name not in given:
                 raise Refusal(f"--{name} is needed, as in --model sarl --dataset seq-digits; `list` names the choices")
-        self.model, self.dataset = get_model_class(given["model"]), DATASETS.get(given["dataset"])
-        self.names = {"model": self.model.NAME, "dataset": DATASETS.canonical(given["dataset"])}
+        found = [catalogue.load(kind, given[kind], given.get("models_dir")) for kind in ("model", "dataset")]
+        self.method, self.model, self.dataset = found[0], found[0].entry, found[1].entry
+        self.names = {each.kind: each.name for each in found}
         self.declared = self.parser.declared_defaults()
-        self.dataset.get_parser(self.parser)
-        self.model.get_parser(self.parser)
+        for each in reversed(found):
+            with each.explained():
+                each.entry.get_parser(self.parser)
+        self.preset_file = preset_file(self.method.name, self.method.program and self.method.program.root.path)
+        self.theirs = self._mammoth_config()
 
         given = self._given()
         protocol = given.get("protocol", "paper")
         self.beneath = self.dataset.defaults(protocol) | self.parser.changed_defaults() | PROTOCOLS[protocol]
-        backbone = BACKBONES.canonical(self._values()["backbone"])
+        found.append(catalogue.load("backbone", self._values()["backbone"], given.get("models_dir")))
+        backbone, self.sources = found[-1].name, catalogue.source_hash(*found)
         self.backbone_flags = backbone_options(backbone).keys() - self.parser.names()
         self.parser.add_parameters(BACKBONES.get(backbone), backbone_options(backbone))
         self.names["backbone"] = backbone
@@ -78,7 +85,7 @@ class Layers:
 
     def arguments(self) -> Namespace:
         """Every flag's value."""
-        args = Namespace(**copy.deepcopy(self._values()))
+        args = Namespace(**copy.deepcopy(self._values()), **self.sources)
         if getattr(args, "minibatch_size", 0) is None:
             args.minibatch_size = args.batch_size
         args.initial_weights = None
@@ -87,11 +94,11 @@ class Layers:
     def unknown_flags(self) -> list[str]:
         """Notices for flags that belong to another backbone or to a buffer. Any other unknown word is refused."""
         notices = []
-        for where, reading in zip((f"{self.path}: ", ""), self._readings(), strict=True):
+        for where, reading in zip((f"{self.preset_file}: ", f"{self.path}: ", ""), self._readings(), strict=True):
             if reading.refusals:
                 raise Refusal(where + reading.refusals[0])
             notices += reading.notices
-            if reading.model_config:
+            if reading.model_config and self.theirs is None:
                 notices.append("--model_config is ignored: our presets always apply, and may differ from Mammoth's")
             ignoring = False
             for word in reading.unknown:
@@ -135,6 +142,14 @@ class Layers:
             raise Refusal(f"{self.path} names another --config file; give one file")
         return content
 
+    def _mammoth_config(self) -> dict[str, Any] | None:
+        blocks = read_yaml(self.preset_file) if self.method.program and self.preset_file.exists() else None
+        if not isinstance(blocks, dict):
+            return None
+        best = any(reading.load_best_args or reading.model_config == "best" for reading in self._readings())
+        settings = self.parser.declared_defaults() | self._given() | self.names
+        return mammoth_values(self.preset_file, blocks, settings, best)
+
     def _parsed(self, values: Mapping[str, Any], where: Any) -> dict[str, Any]:
         try:
             return self.parser.given(self.parser.words(values))[0]
@@ -142,21 +157,22 @@ class Layers:
             raise Refusal(f"{where}: {refusal}") from None
 
     def _given(self) -> dict[str, Any]:
-        from_file, typed = self._readings()
-        return from_file.values | typed.values
+        theirs, from_file, typed = self._readings()
+        return theirs.values | from_file.values | typed.values
 
     def _readings(self) -> list[upstream_flags.Reading]:
-        """The `--config` file and the typed words, with upstream's flags put into ours."""
-        from_file, typed = self._parsed(self.file, self.path), self.parser.given(self.argv)
-        dataset = (from_file | typed[0]).get("dataset")
-        leftover = self.parser.given(self.parser.words(self.file))[1]
-        return [upstream_flags.read(*layer, dataset) for layer in ((from_file, leftover), typed)]
+        """Mammoth's config file, the `--config` file and the typed words, with upstream's flags put into ours."""
+        files = ((self.theirs or {}, self.theirs and self.preset_file), (self.file, self.path))
+        layers = [(self._parsed(*file), self.parser.given(self.parser.words(file[0]))[1]) for file in files]
+        layers.append(self.parser.given(self.argv))
+        dataset = (layers[1][0] | layers[2][0]).get("dataset")
+        return [upstream_flags.read(*layer, dataset) for layer in layers]
 
     def _values(self) -> dict[str, Any]:
         known, given = self.parser.names() | self.parser.changed_defaults().keys(), self._given() | self.names
         values = self.parser.declared_defaults() | {k: v for k, v in self.beneath.items() if k in known}
         origins = {}
-        for preset in matching_presets(self.names["model"], values | given):
+        for preset in matching_presets(self.preset_file, values | given) if self.theirs is None else ():
             changes = self._parsed(preset.values, f"the preset of {self.names['model']}")
             values |= changes
             origins |= dict.fromkeys(changes, preset.origin)

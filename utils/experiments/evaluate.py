@@ -14,6 +14,7 @@ def checkpoint_parser(command: str, description: str | None) -> Parser:
     parser = Parser(prog=f"main.py {command}", description=description)
     parser.add_argument("checkpoint", type=Path, help="a checkpoint, or a run's folder")
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1, mps; auto is the best one present")
+    parser.add_argument("--models_dir", metavar="DIR", help="the folder of the run's own files, if it had one")
     return parser
 
 
@@ -27,7 +28,7 @@ def run(argv: list[str]) -> int:
     from utils.engine.evaluation import evaluate
     from utils.engine.trained import open_trained
 
-    with open_trained(args.checkpoint, args.device, args.base_path, args.data_dir) as trained:
+    with open_trained(args.checkpoint, args.device, args.base_path, args.data_dir, args.models_dir) as trained:
         trained.check_data()
         try:
             scores = evaluate(trained.model, trained.dataset, trained.last_task)

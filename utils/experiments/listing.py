@@ -33,16 +33,17 @@ def run(argv: list[str]) -> int:
     parser = Parser(prog="main.py list", description="Describe the methods, datasets and backbones.")
     parser.add_argument("models", nargs="*", metavar="MODEL", help="only these methods")
     parser.add_argument("--format", choices=["text", "md"], default="text", help="md gives docs/methods.md")
+    parser.add_argument("--models_dir", metavar="DIR", help="also describe the files in this folder")
     args = parser.parse(argv)
 
-    from backbone import BACKBONES
-    from datasets import DATASETS
-    from models import get_model_class, model_names
+    from utils.engine.foreign import catalogue
 
     entries = []
-    for name in args.models or model_names():
+    for name in args.models or catalogue.names("model", args.models_dir):
         try:
-            entries.append(_entry(get_model_class(name)))
+            found = catalogue.load("model", name, args.models_dir)
+            with found.explained():
+                entries.append(_entry(found.entry))
         except Refusal as refusal:
             if args.models:
                 raise
@@ -51,11 +52,14 @@ def run(argv: list[str]) -> int:
         print("\n".join([MARKDOWN_HEAD, *map(_markdown, entries)]), end="")
         return 0
     print("Methods (--model)\n", *map(_text, entries), sep="\n")
-    for title, registry in (
-        () if args.models else (("Datasets (--dataset)", DATASETS), ("Backbones (--backbone)", BACKBONES))
-    ):
-        rows = [(name, _paragraphs(registry.get(name))[0]) for name in registry.names()]
-        print(title, textwrap.indent(tabulate(rows, tablefmt="plain"), "    "), "", sep="\n")
+    for kind in () if args.models else ("dataset", "backbone"):
+        rows = []
+        for name in catalogue.names(kind, args.models_dir):
+            try:
+                rows.append((name, _paragraphs(catalogue.load(kind, name, args.models_dir).entry)[0]))
+            except Refusal as refusal:
+                rows.append((name, f"cannot be used: {refusal}"))
+        print(f"{kind.title()}s (--{kind})", textwrap.indent(tabulate(rows, tablefmt="plain"), "    "), "", sep="\n")
     return 0
 
 

@@ -27,7 +27,7 @@ def run(argv: list[str]) -> int:
     parser.add_argument("--format", choices=["text", "csv"], help="default: csv if --output ends in .csv, else text")
     parser.add_argument("--output", type=Path, help="a file to write, in place of printing")
     args = parser.parse(argv)
-    rows = _predict(args.checkpoint, args.device, _files(args.images), args.top)
+    rows = _predict(args.checkpoint, args.device, args.models_dir, _files(args.images), args.top)
     as_csv = args.format == "csv" or (not args.format and args.output and args.output.suffix.lower() == ".csv")
     text = _csv(rows) if as_csv else _table(rows)
     if args.output:
@@ -50,7 +50,7 @@ def _files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _predict(checkpoint: Path, device: str, files: Sequence[Path], top: int) -> list[Row]:
+def _predict(checkpoint: Path, device: str, models_dir: str | None, files: Sequence[Path], top: int) -> list[Row]:
     import numpy as np
     import torch
 
@@ -59,7 +59,7 @@ def _predict(checkpoint: Path, device: str, files: Sequence[Path], top: int) -> 
     from utils.engine.trained import open_trained
 
     rows: list[Row] = []
-    with open_trained(checkpoint, device) as trained, inference(trained.model):
+    with open_trained(checkpoint, device, models_dir=models_dir) as trained, inference(trained.model):
         layout, normalise = trained.dataset.layout, trained.dataset.get_normalization_transform()
         seen = layout.seen_after(trained.last_task)
         for start in range(0, len(files), BATCH):

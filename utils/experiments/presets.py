@@ -7,6 +7,7 @@ from typing import Any
 
 from utils.errors import Refusal
 from utils.experiments.yaml_file import read_yaml
+from utils.registry import name_key
 
 PRESET_FOLDER = Path(__file__).resolve().parents[2] / "models" / "config"
 
@@ -45,9 +46,14 @@ def _origin(rule: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     return f"our choice; {note}" if note else "our choice"
 
 
-def matching_presets(model: str, settings: Mapping[str, Any]) -> list[Preset]:
-    """The model's rules whose `when` holds, in the file's order: a later one beats an earlier one."""
-    path = PRESET_FOLDER / f"{model}.yaml"
+def preset_file(model: str, source: Path | None = None) -> Path:
+    """The one beside a foreign method's `source` file, or else ours of that name."""
+    beside = (source.parent / "config").glob("*.yaml") if source else ()
+    return next((path for path in beside if name_key(path.stem) == name_key(model)), PRESET_FOLDER / f"{model}.yaml")
+
+
+def matching_presets(path: Path, settings: Mapping[str, Any]) -> list[Preset]:
+    """A file's rules whose `when` holds, in the file's order: a later one beats an earlier one."""
     rules = (read_yaml(path) if path.exists() else None) or []
     if not isinstance(rules, list) or not all(isinstance(rule, dict) and "set" in rule for rule in rules):
         raise Refusal(f"{path} must be a list of rules, each with `when`, `source` and `set`")

@@ -23,5 +23,5 @@ def settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
     """One phrase for each setting that both configs have, with different values."""
-    old, new = settings(stored), settings(asked)
+    old, new = ({"source_hash": None} | settings(config) for config in (stored, asked))  # only foreign code has one
     return [f"--{name} was {old[name]}, is {new[name]}" for name in old if name in new and old[name] != new[name]]
