@@ -27,7 +27,7 @@ def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.conste
     return tl.sum(reached, axis=1)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "k"])  # one compilation for each width, whatever the batch
 def select(  # type: ignore[no-untyped-def]
     x,
     out,

@@ -72,6 +72,7 @@ def capture(
 def _compare(model: ContinualModel, eager: Callable[[], Tensor], replay: Callable[[], Tensor]) -> None:
     """Take both steps from the same state, and go back to it. Raises unless they give the same loss and tensors."""
     start = Snapshot(model, values=True)
+    start.restore()  # if there is a tensor that cannot be written, this raises while nothing has changed
 
     def distances(step: Callable[[], Tensor]) -> Tensor:
         start.restore()

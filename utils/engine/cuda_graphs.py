@@ -1,9 +1,9 @@
 """Recording work on a GPU as a CUDA graph, and leaving PyTorch usable if that fails."""
 
 import gc
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class Recorder:
-    """The side stream and the memory pool of a run's graphs. What a graph returns is valid until another one runs."""
+    """The side stream and the memory pool of a run's graphs. What a graph returns is valid until another one runs.
+
+    Drop its graphs together, and before the next warm-up: each takes the stream's cuBLAS workspace with it.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.index = device.index or 0
@@ -33,13 +36,14 @@ class Recorder:
     def record(self, work: Callable[[], T]) -> tuple[Callable[[], None], T]:
         """Run the Python of `work` and none of its kernels. Gives what runs those, and the result that they fill."""
         # Not `torch.cuda.graph`, which waits for the device, empties its cache, and on an error stays on its stream.
+        # Nor can `set_sync_debug_mode` guard it: PyTorch itself synchronises at a capture's first random draw.
         graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[self.index]
         spare_state = generator.clone_state()
-        with torch.cuda.stream(self.stream), _guarded():
+        with _without_collection():
             try:
-                result = _recorded(graph, self.pool, work)
+                result = self.aside(partial(_recorded, graph, self.pool, work))
             except BaseException:
-                # A capture that CUDA broke off leaves PyTorch's generator and allocator thinking that it goes on.
+                # A capture that CUDA broke off can leave PyTorch's generator and allocator thinking that it goes on.
                 generator.graphsafe_set_state(spare_state)
                 graph.reset()
                 with suppress(RuntimeError):
@@ -66,16 +70,12 @@ def _recorded(graph: Any, pool: Any, work: Callable[[], T]) -> T:
 
 
 @contextmanager
-def _guarded() -> Iterator[None]:
-    """Keep two things from breaking a capture off: a host read raises in PyTorch, and no old graph is collected."""
-    collecting, mode = gc.isenabled(), torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Synchronization debug mode|The CUDA Graph is empty")
-        torch.cuda.set_sync_debug_mode("error")
-        gc.disable()
-        try:
-            yield
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
-            if collecting:
-                gc.enable()
+def _without_collection() -> Iterator[None]:
+    """To destroy an old graph during a capture would break that off."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

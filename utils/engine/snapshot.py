@@ -25,6 +25,7 @@ class Snapshot:
         holders = [_holder(value) for value in held]
         self.contents = [(holder, _content(holder)) for holder in holders if holder is not None]
         self.random = random_state(self.device)
+        self.generators = [(value, value.get_state()) for value in held if isinstance(value, torch.Generator)]
 
     @torch.no_grad()
     def restore(self) -> None:
@@ -38,6 +39,8 @@ class Snapshot:
             tensor.copy_(value)
         for tensor, gradient in self.gradients:
             tensor.grad = gradient
+        for generator, state in self.generators:
+            generator.set_state(state)
         set_random_state(self.random, self.device)
 
     def change_on_host(self) -> str | None:
@@ -52,6 +55,8 @@ class Snapshot:
         now, then = random_state(self.device), self.random
         if (now["python"], now["numpy"]) != (then["python"], then["numpy"]) or not now["cpu"].equal(then["cpu"]):
             return "a random generator of the host"
+        if any(not generator.get_state().equal(state) for generator, state in self.generators):
+            return "a random generator of its own"
         return None
 
     def _is_elsewhere(self, tensor: Tensor) -> bool:

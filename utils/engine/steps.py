@@ -54,13 +54,17 @@ class GraphSteps(Steps):
         self.path, self.graphs = path, _graphs[model]
         self.graphs.by_phase.clear()
         self.buffers = [module for module in model.modules() if isinstance(module, Buffer)]
+        self.fill: tuple[int, ...] | None = None  # of the buffers, before the latest step
         self.capturable = capturable_optimisers(model)
 
     def __call__(self, batch: Batch) -> Any:
-        phase, by_phase, eager = self.model.step_phase(), self.graphs.by_phase, super().__call__
+        by_phase, eager = self.graphs.by_phase, super().__call__
         if _fell_back(self.path):
             return eager(batch)
-        steady = self._is_steady(batch) and (phase in by_phase or len(by_phase) < MAX_PHASES)
+        fill = tuple(map(len, self.buffers))
+        phase = self.model.step_phase(), fill
+        steady = self._is_steady(batch, fill) and (phase in by_phase or len(by_phase) < MAX_PHASES)
+        self.fill = fill
         if steady and (graph := by_phase.get(phase)):
             return graph(batch, self.model)
         with self.capturable():
@@ -71,9 +75,10 @@ class GraphSteps(Steps):
             by_phase[phase] = None
             return self.graphs.recorder.aside(partial(eager, batch))
 
-    def _is_steady(self, batch: Batch) -> bool:
+    def _is_steady(self, batch: Batch, fill: tuple[int, ...]) -> bool:
+        """Whether the batch is whole, and the buffers are full or, as those filled between tasks, do not grow."""
         whole = len(batch[0]) == self.model.dataset.train_loader.batch_size
-        return whole and all(buffer.is_full() for buffer in self.buffers)
+        return whole and (fill == self.fill or all(buffer.is_full() for buffer in self.buffers))
 
     def _capture(self, phase: Any, eager: Callable[[Batch], Any], batch: Batch) -> Any:
         graphs = self.graphs
