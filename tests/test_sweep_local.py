@@ -39,7 +39,7 @@ def started(monkeypatch):
             commands.append(words)
             begin_log(folder, "")
             with (folder / "log.txt").open("a") as file, redirect_stdout(file), redirect_stderr(file):
-                status = main.main([*words, "--device=cpu"])
+                status = main.main([*words, "--device=cpu", "--threads=1"])
             self.status, self.close = lambda: status, lambda: None
 
     monkeypatch.setattr(local, "Worker", Worker)
@@ -99,13 +99,16 @@ def test_a_live_run_is_waited_for_and_not_started_twice(sarl, started):
     assert done.status == 0 and values(started, "seed") == ["2"] and "seed=1: live elsewhere" in done.err
 
 
-def test_cores_and_gpus_are_shared_out(sarl, started, monkeypatch):
+@pytest.mark.parametrize(
+    "gpus, flags, devices, threads", [(2, "", "010", 4), (2, "--jobs 4", "010", 2), (1, "--jobs 3", "000", 3)]
+)
+def test_cores_and_gpus_are_shared_out(sarl, started, monkeypatch, gpus, flags, devices, threads):
     monkeypatch.setattr(local, "get_device", lambda name: torch.device("cuda:0"))
     monkeypatch.setattr(local, "torch", type("Machine", (), {"get_num_threads": lambda: 9, "cuda": torch.cuda}))
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert sweep(sarl, "--model sgd --stop_after 1 --seed 1 2 3 4 --jobs 4 --device auto").status == 0
-    assert values(started, "device") == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
-    assert values(started, "threads") == ["2"] * 4
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert sweep(sarl, "--model sgd --stop_after 1 --seed 1 2 3 --device auto", flags).status == 0
+    assert values(started, "device") == [f"cuda:{index}" for index in devices]
+    assert values(started, "threads") == [str(threads)] * 3
 
 
 def test_tuning_chooses_by_the_mean_validation_score_alone(sarl, started, tmp_path):

@@ -73,6 +73,9 @@ def _jobs(array: str) -> dict[str, Job]:
     command = ["squeue", "--noheader", "--all", "--array", f"--name={array}", "--format=%K %i %T"]
     answer = subprocess.run(command, capture_output=True, text=True, check=False)
     if answer.returncode:
-        raise Refusal(f"squeue cannot tell whether the jobs named {array} are live: {answer.stderr.strip()}")
+        raise Refusal(
+            f"squeue cannot tell whether the jobs named {array} are live ({answer.stderr.strip()}): "
+            f"try again or, if they have ended, delete {TICKET_FILE} in their runs' folders"
+        )
     rows = [row for row in map(str.split, answer.stdout.splitlines()) if len(row) == 3]
     return {index.replace("N/A", "0"): Job(job, state) for index, job, state in rows}  # one job alone is no array

@@ -128,8 +128,8 @@ def _follow(runs: Sequence[Run], ids: dict[Run, str], progress: Progress, reques
     while not request.signal:
         try:
             jobs: dict[Run, Job | None] = {run: queue.job_of(run.folder) for run in left}
-        except Refusal as refusal:
-            progress.warnings.show([f"{refusal}; the sweep keeps asking"])
+        except Refusal:
+            progress.warnings.show(["squeue does not answer; the sweep keeps asking"])
             time.sleep(POLL_SECONDS)
             continue
         ids |= {run: job.id for run, job in jobs.items() if job}
