@@ -1,11 +1,26 @@
 """ResNet-18 with k-winners-take-all in place of its blocks' ReLUs: the backbone of SARL."""
 
+import ast
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from backbone import register_backbone
 from backbone.ops import Activation, KWinners, ReLU
 from backbone.ResNet18 import ResNet
+from utils.flag_types import boolean
+
+# Mammoth reads a flag by calling its parameter's annotation on the text, and `bool("0")` is true.
+if TYPE_CHECKING:
+    PerStage = Sequence
+    Switch = bool
+else:
+    Switch = boolean
+
+    class PerStage(tuple):
+        """Reads `0.8` or `0.8,0.8,0.9,0.9`."""
+
+        def __new__(cls, text: object) -> Any:
+            return ast.literal_eval(str(text))
 
 
 def per_stage(flag: str, values: Any) -> list[Any]:
@@ -20,10 +35,10 @@ def per_stage(flag: str, values: Any) -> list[Any]:
 def resnet18_kwta(
     num_classes: int,
     num_filters: int = 64,
-    kw: Sequence[float] = (0.9,),
-    apply_kw: Sequence[bool] = (True,),
-    kw_relu: bool = True,
-    kw_local: bool = True,
+    kw: PerStage[float] = (0.9,),
+    apply_kw: PerStage[bool] = (True,),
+    kw_relu: Switch = True,
+    kw_local: Switch = True,
 ) -> ResNet:
     """ResNet-18 with k-WTA. The stem keeps its ReLU.
 

@@ -1,6 +1,7 @@
 """A strategy of Avalanche as a worker, in the last task of Seq-CIFAR100: our ResNet-18, its own loop and data path."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,16 @@ class Paced(SupervisedPlugin):
 
     def __init__(self, pace: Pace) -> None:
         super().__init__()
-        self.pace, self.begun = pace, False
+        self.pace, self.begun, self.images = pace, False, 0
+
+    def before_training_iteration(self, *_: Any, **__: Any) -> None:
+        self.images = 0
+
+    def count(self, _: Any, inputs: tuple[torch.Tensor]) -> None:
+        self.images += len(inputs[0])
 
     def after_training_iteration(self, *_: Any, **__: Any) -> None:
+        assert self.images == 2 * BATCH, f"a step passed {self.images} images through the net"
         if self.begun:
             self.pace.end_step()
         self.begun = True
@@ -54,11 +62,13 @@ class Paced(SupervisedPlugin):
 
 
 def main(method: str, device: str, num_filters: str, steps: str) -> None:
+    warnings.simplefilter("ignore")  # of its own deprecations, and of having no logger
     torch.backends.cudnn.benchmark = True  # as in our runs
     train, test = Images([3] * OLD + [96] * (CLASSES - OLD)), Images([1] * CLASSES)
     split = {"n_experiences": 2, "per_exp_classes": {0: OLD}, "task_labels": False, "shuffle": False}
     old, last = nc_benchmark(train, test, train_transform=AUGMENT, eval_transform=PLAIN, **split).train_stream
-    net = resnet18(CLASSES, int(num_filters))
+    net, paced = resnet18(CLASSES, int(num_filters)), Paced(Pace(int(steps), torch.device(device)))
+    net.register_forward_pre_hook(paced.count)
     strategy = {"derpp": DER, "er_ace": ER_ACE}[method](
         model=net,
         optimizer=torch.optim.SGD(net.parameters(), 0.03),
@@ -67,7 +77,7 @@ def main(method: str, device: str, num_filters: str, steps: str) -> None:
         train_mb_size=BATCH,
         train_epochs=0,  # the earlier classes only have to fill the buffer
         device=device,
-        plugins=[Paced(Pace(int(steps), torch.device(device)))],
+        plugins=[paced],
         evaluator=EvaluationPlugin(loggers=[]),
     )
     strategy.train(old)

@@ -1,8 +1,7 @@
 """DER++ and ER-ACE beside Avalanche's, with the same ResNet-18, batches of 32, a buffer of 200 and no loggers.
 
-    pip install --no-deps --target ../avalanche avalanche-lib psutil gputil pytorchcv torchmetrics \\
-        lightning-utilities qpsolvers dill gdown requests urllib3 idna certifi charset-normalizer beautifulsoup4 \\
-        soupsieve
+    pip install --no-deps --target ../avalanche avalanche-lib pytorchcv torchmetrics lightning-utilities qpsolvers
+    pip install --target ../avalanche wandb gdown psutil gputil dill
     PYTHONPATH=../avalanche python benchmarks/versus_avalanche.py
 
 --no-deps keeps a second torch out. Avalanche also imports tensorboard, which is our extra of that name.

@@ -20,7 +20,9 @@ class EwcOn(ContinualModel):
     Cost: one pass; one net, and two more values for each weight. Each task but the last ends with a forward and a
     backward pass for every single training image.
 
-    Verified: not yet.
+    Verified: the weights agree with Mammoth's code (tags neurips2020 and tpami2023) to 1e-15 over three small tasks in
+    float64; the BatchNorm statistics differ, by choice. Steps and task boundaries also match a literal version in the
+    tests.
 
     Choices:
     - The Fisher information is Mammoth's estimate: true labels, each weighted by its probability, one augmented image

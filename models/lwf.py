@@ -21,7 +21,9 @@ class Lwf(ContinualModel):
     Cost: one pass; one net, and the old classes' logits for each image of the task. Each task but the first begins
     with `--head_epochs` of forward passes that train only the head.
 
-    Verified: not yet.
+    Verified: the weights agree with Mammoth's code (tags neurips2020 and tpami2023) to 1e-13 over three small tasks in
+    float64, once that is made to record on normalised images; as released it ends up to 0.1 away. A step and a task
+    boundary also match a literal version in the tests.
 
     Choices:
     - The old logits are recorded on normalised images. Mammoth records them on raw ones, unlike any it trained on.

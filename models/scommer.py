@@ -27,7 +27,8 @@ class Scommer(RehearsalModel):
 
     Scored: the average.
 
-    Verified: not yet.
+    Verified: both nets, the counts and the dropout's chances agree with the authors' code to 1e-14, over three small
+    tasks in float64 with the same random draws. Steps and task boundaries also match a literal version in the tests.
 
     Choices:
     - Dropout acts on the last stage only, as in all of the authors' settings. Of four values for `--dropout_alpha` or

@@ -22,7 +22,7 @@ def twin_of(model):
 
 
 def assert_step(model, literal_terms, batch=None):
-    """`literal_terms(twin, inputs, labels, raw)` sees the same random draws, and gives the same terms and new state."""
+    """`literal_terms(twin, *batch)` sees the same random draws, and gives the same terms and new state."""
     batch = batch or next(iter(model.dataset.train_loader))
     twin = twin_of(model)
     torch.manual_seed(5)
@@ -30,11 +30,38 @@ def assert_step(model, literal_terms, batch=None):
     sum(terms.values()).backward()
     twin.opt.step()
     torch.manual_seed(5)
-    loss = model.meta_observe(*batch)
+    extras = zip(model.dataset.train_loader.dataset.extra_return_fields, batch[3:], strict=True)
+    loss = model.meta_observe(*batch[:3], **dict(extras))
     assert all(term != 0 for term in terms.values())
     torch.testing.assert_close(model.loss_terms, terms)
     torch.testing.assert_close(loss, sum(terms.values()))
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def record(owner, name):
+    """The list of what `owner.name` returns from now on."""
+    function, results = getattr(owner, name), []
+
+    def spy(*args, **kwargs):
+        results.append(function(*args, **kwargs))
+        return results[-1]
+
+    setattr(owner, name, spy)
+    return results
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def sgd_step(loss, parameters, lr):
+    parameters = list(parameters)
+    for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
+        parameter.data -= lr * gradient
+
+
+def assert_same_net(net, expected):
+    torch.testing.assert_close(net.state_dict(), expected.state_dict(), rtol=1e-7, atol=1e-9)
 
 
 def unit(vectors):

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from literal_steps import assert_same_net, flat, record, sgd_step
 from runs import begin_task
 from torch.testing import assert_close
 
@@ -13,18 +14,6 @@ from backbone.kernels import KernelsUnavailable, load_kernels
 from utils.experiments.configuration import resolve
 
 SMALL = "--dataset seq-digits --buffer_size 7 --minibatch_size 3"
-
-
-def record(owner, name):
-    """The list of what `owner.name` returns from now on."""
-    function, results = getattr(owner, name), []
-
-    def spy(*args, **kwargs):
-        results.append(function(*args, **kwargs))
-        return results[-1]
-
-    setattr(owner, name, spy)
-    return results
 
 
 def steps(model, counts=(2, 1)):
@@ -36,20 +25,6 @@ def steps(model, counts=(2, 1)):
             yield step == 0, x, y, model.meta_observe(x, y, raw)
             assert model.buffer.num_seen_examples == offered + len(x)
         model.meta_end_task(model.dataset)
-
-
-def flat(tensors):
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-
-
-def sgd_step(loss, parameters, lr):
-    parameters = list(parameters)
-    for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
-        parameter.data -= lr * gradient
-
-
-def assert_same_net(net, expected):
-    assert_close(net.state_dict(), expected.state_dict(), rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize(("batch_size", "per_sample"), [(1, 1), (2, 1), (2, 0)])

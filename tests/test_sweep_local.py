@@ -23,6 +23,25 @@ from utils.experiments.sweep.liveness import is_locked
 from utils.experiments.sweep.worker import begin_log
 
 DIVERGES = "1e30"
+OWN_METHOD = """
+from models.utils.continual_model import ContinualModel
+
+class Scaled(ContinualModel):
+    NAME = "scaled"
+    COMPATIBILITY = ["class-il", "task-il"]
+
+    @staticmethod
+    def get_parser(parser):
+        parser.add_argument("--scale", type=float, required=True)
+        return parser
+
+    def observe(self, inputs, labels, not_aug_inputs, epoch=None):
+        self.opt.zero_grad()
+        loss = self.args.scale * self.loss(self.net(inputs), labels)
+        loss.backward()
+        self.opt.step()
+        return loss.item()
+"""
 
 
 def sweep(sarl, *parts, results="results"):
@@ -161,3 +180,13 @@ def test_stopped_and_killed_sweeps_leave_no_process_and_end_as_the_run_alone(sar
     assert sweep(sarl, flags, "--seed 1", results=name).status == 0
     assert log(folder).count("Resuming from") == 2
     assert_same_run(outcome(folder), sarl.train(flags, "--seed 1", results="alone"))
+
+
+def test_a_method_of_models_dir_is_swept_beside_ours_with_its_own_flags(sarl, started, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "scaled.py").write_text(OWN_METHOD)
+    done = sweep(sarl, "--model scaled sgd --models_dir mine --stop_after 1 --grid scale=0.5,2")
+    assert done.status == 0 and values(started, "models_dir") == [str(tmp_path / "mine")] * 3
+    configs = [result(folder)["config"] for folder in folders(tmp_path / "results", "scaled/*")]
+    assert sorted(config["scale"] for config in configs) == [0.5, 2] and "scale=0.5" in done.out

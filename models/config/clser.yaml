@@ -42,3 +42,7 @@
     stable_model_alpha: 0.99
     plastic_model_alpha: 0.99
     scored_model: working
+- when: {dataset: seq-digits}
+  source: choice
+  note: a task has under 100 steps, in which an average at 0.999 hardly leaves the first task
+  set: {n_epochs: 5, stable_model_alpha: 0.5, plastic_model_alpha: 0.5}

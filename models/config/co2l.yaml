@@ -12,3 +12,7 @@
   set: {n_epochs: 50, full_epochs: 50, batch_size: 512, lr: 0.1, current_temp: 0.1, past_temp: 0.1}
 - {when: {dataset: seq-tinyimg}, source: published, set: {min_area: 0.1, blur: 0.5}}
 - {when: {protocol: online}, source: choice, note: the first task is seen once like the others, set: {start_epoch: 1}}
+- when: {dataset: seq-digits}
+  source: choice
+  note: a short run, with enough steps for the classifier and views that keep a digit whole
+  set: {n_epochs: 4, start_epoch: 4, linear_epochs: 10, linear_batch_size: 64, min_area: 0.7}

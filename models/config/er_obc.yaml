@@ -1,1 +1,2 @@
 - {when: {protocol: [paper, mammoth, online]}, source: choice, note: no value is published, set: {lr: 0.03}}
+- {when: {dataset: seq-digits}, source: choice, note: a short run, set: {n_epochs: 5}}

@@ -6,3 +6,4 @@
   source: choice
   note: the code's 0 would switch off the paper's contrastive term
   set: {gamma: 0.1}
+- {when: {dataset: seq-digits}, source: choice, note: a short run, set: {n_epochs: 3}}

@@ -20,3 +20,7 @@
   source: published
   set: {ema_update_freq: 0.5, classwise_dropout_alpha: 2}
 - {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03}}
+- when: {dataset: seq-digits}
+  source: choice
+  note: a task has under 100 steps, in which an average at 0.999 hardly leaves the first task
+  set: {n_epochs: 5, ema_alpha: 0.8}

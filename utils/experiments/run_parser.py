@@ -16,6 +16,7 @@ from utils.parser import Parser, underscored
 _UNSET = object()
 _TYPES: dict[Any, Callable[[str], Any]] = {
     bool: flag_types.boolean,
+    flag_types.boolean: flag_types.boolean,
     int: flag_types.whole(-(10**9), 10**9),
     float: flag_types.number(float, "a number", lambda _: True),
 }
@@ -49,7 +50,7 @@ class RunParser(Parser):
                 continue
             default = None if parameter.default is parameter.empty else parameter.default
             kind = type(default) if parameter.annotation is parameter.empty else parameter.annotation
-            many = typing.get_origin(kind) in (Sequence, list, tuple)
+            many = isinstance(origin := typing.get_origin(kind), type) and issubclass(origin, Sequence)
             described = re.search(rf"^\s*{name}: (.*)$", function.__doc__ or "", re.MULTILINE)
             group.add_argument(
                 f"--{name}",
