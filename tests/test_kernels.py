@@ -75,6 +75,16 @@ def test_convolution(kernels, threads, size, stride, images, inputs, outputs, he
     assert all(map(torch.equal, fast, again))
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(20, 33), (190, 180)])
+def test_bfloat16_maps_round_a_convolution_once(kernels, size, stride, inputs, outputs):
+    x, weight = maps(3, inputs, 7, 9, dtype=torch.bfloat16), torch.randn(outputs, inputs, size, size).requires_grad_()
+    half = with_gradients(Convolution.apply(x, weight, stride, kernels.library), x, weight)
+    single = with_gradients(Convolution.apply(x.float(), weight, stride, kernels.library).bfloat16(), x, weight)
+    assert [tensor.dtype for tensor in half] == [torch.bfloat16, torch.bfloat16, torch.float32]
+    assert_near(half, single, 2**-7)
+
+
 def random_norm(channels):
     norm = nn.BatchNorm2d(channels, momentum=0.3)
     for tensor in (norm.weight, norm.bias, norm.running_mean):

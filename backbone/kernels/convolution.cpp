@@ -159,10 +159,10 @@ void solve(Index unknown, const Maps& x, const Weights& w, const Maps& y, int th
 }  // namespace
 
 // Writes the `unknown` one of x, w and y from the other two. For a gradient, y is the output's gradient.
-extern "C" void convolution(Index unknown, float* x, float* w, float* y, Index images, Index height, Index width,
-                            Index inputs, Index outputs, Index size, Index stride, Index threads) {
-    const Maps in{x, images, height, width, inputs};
-    const Maps out{y, images, ceil_div(height, stride), ceil_div(width, stride), outputs};
+extern "C" void convolution(Index unknown, void* x, float* w, void* y, Index images, Index height, Index width,
+                            Index inputs, Index outputs, Index size, Index stride, Index bfloat16, Index threads) {
+    const Maps in{x, bfloat16 != 0, images, height, width, inputs};
+    const Maps out{y, bfloat16 != 0, images, ceil_div(height, stride), ceil_div(width, stride), outputs};
     const auto run = size == 1     ? solve<SHORTCUT, SHORTCUT_BACK>
                      : stride == 1 ? solve<DENSE, DENSE_BACK>
                                    : solve<STRIDED, STRIDED_BACK>;

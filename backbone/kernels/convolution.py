@@ -13,7 +13,7 @@ GEOMETRIES = {((3, 3), (1, 1), (1, 1)), ((3, 3), (2, 2), (1, 1)), ((1, 1), (2, 2
 
 
 class Convolution(torch.autograd.Function):
-    """`conv2d` of channels-last float32 maps, in one of `GEOMETRIES`."""
+    """`conv2d` of channels-last maps in one of `GEOMETRIES`. Weights and arithmetic are always float32."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int, library: Library) -> Tensor:
@@ -53,4 +53,5 @@ def saves_work(x: Tensor, conv: nn.Conv2d) -> bool:
 def _solve(ctx: Any, unknown: int, x: Tensor, weight: Tensor, y: Tensor) -> None:
     images, inputs, height, width = x.shape
     outputs, _, size, _ = weight.shape
-    ctx.library.call("convolution", unknown, x, weight, y, images, height, width, inputs, outputs, size, ctx.stride)
+    shape = images, height, width, inputs, outputs, size, ctx.stride
+    ctx.library.call("convolution", unknown, x, weight, y, *shape, x.dtype == torch.bfloat16)

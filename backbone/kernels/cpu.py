@@ -26,11 +26,11 @@ class CpuKernels(Kernels):
         self.name = "+".join(["cpu", *["winograd"] * self.winograd, *["fused_norm"] * self.fused_norm])
 
     def convolve(self, x: Tensor, conv: nn.Conv2d) -> Tensor | None:
-        weight = conv.weight
+        weight, autocast = conv.weight, torch.is_autocast_enabled("cpu")
         if not (
             self.winograd
-            and not torch.is_autocast_enabled("cpu")
-            and _are_maps(x, (torch.float32,))
+            and (not autocast or _takes_autocast())
+            and _are_maps(x, MAP_TYPES if autocast else (torch.float32,))
             and _is_ordinary(weight, (torch.float32,))
             and weight.shape[1:] == (x.shape[1], *conv.kernel_size)
             and (conv.kernel_size, conv.stride, conv.padding) in GEOMETRIES
@@ -38,7 +38,7 @@ class CpuKernels(Kernels):
             and saves_work(x, conv)
         ):
             return None
-        return Convolution.apply(x, weight, conv.stride[0], self.library)
+        return Convolution.apply(x.bfloat16() if autocast else x, weight, conv.stride[0], self.library)
 
     def normalise(
         self, x: Tensor, norm: nn.BatchNorm2d, segments: Segments, residual: Tensor | None, selection: Selection
@@ -63,6 +63,11 @@ class CpuKernels(Kernels):
         if not (self.fused_norm and (are_rows or _are_maps(x, MAP_TYPES)) and 1 <= k <= x.shape[1]):
             return None
         return Winners.apply(x, k, relu, self.library)
+
+
+def _takes_autocast() -> bool:
+    """AMX multiplies bfloat16 many times faster than float32, which is more than Winograd saves."""
+    return torch.get_autocast_dtype("cpu") == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
 
 
 def _is_ordinary(x: Any, dtypes: tuple[torch.dtype, ...]) -> bool:

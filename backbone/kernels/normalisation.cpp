@@ -102,12 +102,6 @@ void pass_rows(const T* dy, const Bits* kept, const Shape shape, Write write) {
     }
 }
 
-// Calls body(a value of the type that the maps hold).
-template <class Body>
-void with_type(bool bfloat16, Body body) {
-    bfloat16 ? body(BFloat16{}) : body(float{});
-}
-
 }  // namespace
 
 extern "C" {

@@ -37,6 +37,12 @@ struct BFloat16 {
     uint16_t bits;
 };
 
+// Calls body(a value of the type that the maps hold).
+template <class Body>
+INLINE void with_type(bool bfloat16, Body body) {
+    bfloat16 ? body(BFloat16{}) : body(float{});
+}
+
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
@@ -141,16 +147,24 @@ INLINE void store(float* to, Vec v, int lanes) {
 
 template <class Lanes>
 INLINE Vec load(const BFloat16* from, Lanes lanes) {
+#if defined(USE_AVX512) && defined(__AVX512BW__) && defined(__AVX512VL__)
+    return Vec(Words(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16((1u << lanes) - 1, from))) << 16);
+#else
     Halves halves{};
     if (lanes == LANES) std::memcpy(&halves, from, sizeof halves);
     else copy_few<uint16_t>(&halves, from, lanes);
     return Vec(__builtin_convertvector(halves, Words) << 16);
+#endif
 }
 
 // `v` must be `rounded` already.
 template <class Lanes>
 INLINE void store(BFloat16* to, Vec v, Lanes lanes) {
     Halves halves = __builtin_convertvector(Words(v) >> 16, Halves);
+#if defined(USE_AVX512) && defined(__AVX512BW__) && defined(__AVX512VL__)
+    _mm256_mask_storeu_epi16(to, (1u << lanes) - 1, __m256i(halves));
+#else
     if (lanes == LANES) std::memcpy(to, &halves, sizeof halves);
     else copy_few<uint16_t>(to, &halves, lanes);
+#endif
 }

@@ -7,9 +7,10 @@
 #include "scratch.h"
 #include "schemes.h"
 
-// data[images][height][width][channels]
+// data[images][height][width][channels], in float32 or bfloat16. All that is made from them is float32.
 struct Maps {
-    float* data;
+    void* data;
+    bool bfloat16;
     Index images, height, width, channels;
 };
 
@@ -65,18 +66,23 @@ struct Window {
     bool has(int i, int j) const {
         return uint64_t(top + i) < uint64_t(maps.height) && uint64_t(left + j) < uint64_t(maps.width);
     }
-    float* at(int i, int j) const { return maps.data + (corner + (i * maps.width + j) * maps.channels); }
+    template <class T>
+    T* at(T, int i, int j) const {
+        return static_cast<T*>(maps.data) + (corner + (i * maps.width + j) * maps.channels);
+    }
 };
 
 // Some channels of a window, into one row of each plane.
 template <const Scheme& S, Matrix Scheme::*PART>
 __attribute__((noinline)) void read_window(const Window window, Range channels, const Planes to, Index row) {
-    for_vectors(channels.count, [&](Index c, auto lanes) INLINED {
-        transform<S, PART>(
-            [&](int i, int j) INLINED {
-                return window.has(i, j) ? load(window.at(i, j) + channels.first + c, lanes) : Vec{};
-            },
-            [&](int i, int j, Vec v) INLINED { store(to.at(i * S.data.rows + j, row) + c, v); });
+    with_type(window.maps.bfloat16, [&](auto type) INLINED {
+        for_vectors(channels.count, [&](Index c, auto lanes) INLINED {
+            transform<S, PART>(
+                [&](int i, int j) INLINED {
+                    return window.has(i, j) ? load(window.at(type, i, j) + channels.first + c, lanes) : Vec{};
+                },
+                [&](int i, int j, Vec v) INLINED { store(to.at(i * S.data.rows + j, row) + c, v); });
+        });
     });
 }
 
@@ -93,12 +99,15 @@ void read_output_gradient(const Maps& dy, const Tiling& tiling, Index tile, cons
 template <const Scheme& S>
 void write_output(const Planes from, Index row, const Maps& y, const Tiling& tiling, Index tile, Range channels) {
     const Window window(y, tiling, tile, S.result.rows, 0);
-    for_vectors(channels.count, [&](Index c, auto lanes) INLINED {
-        transform<S, &Scheme::result>(
-            [&](int i, int j) INLINED { return load(from.at(i * S.data.rows + j, row) + c); },
-            [&](int i, int j, Vec v) INLINED {
-                if (window.has(i, j)) store(window.at(i, j) + channels.first + c, v, lanes);
-            });
+    with_type(y.bfloat16, [&](auto type) INLINED {
+        for_vectors(channels.count, [&](Index c, auto lanes) INLINED {
+            transform<S, &Scheme::result>(
+                [&](int i, int j) INLINED { return load(from.at(i * S.data.rows + j, row) + c); },
+                [&](int i, int j, Vec v) INLINED {
+                    if (!window.has(i, j)) return;
+                    store(window.at(type, i, j) + channels.first + c, rounded<decltype(type)>(v), lanes);
+                });
+        });
     });
 }
 
@@ -106,12 +115,14 @@ void write_output(const Planes from, Index row, const Maps& y, const Tiling& til
 template <const Scheme& S>
 INLINE void prefetch_output(const Maps& y, const Tiling& tiling, Index tile, Range channels) {
     const Window window(y, tiling, tile, S.result.rows, 0);
-    for (int i = 0; i < S.result.rows; i++) {
-        for (int j = 0; j < S.result.rows && window.has(i, j); j++) {
-            const float* pixel = window.at(i, j) + channels.first;
-            for (Index c = 0; c < channels.count; c += 16) __builtin_prefetch(pixel + c, 1, 2);
+    with_type(y.bfloat16, [&](auto type) INLINED {
+        for (int i = 0; i < S.result.rows; i++) {
+            for (int j = 0; j < S.result.rows && window.has(i, j); j++) {
+                const auto* pixel = window.at(type, i, j) + channels.first;
+                for (Index c = 0; c < channels.count; c += 64 / sizeof type) __builtin_prefetch(pixel + c, 1, 2);
+            }
         }
-    }
+    });
 }
 
 // to[tap][input][PANEL], for a panel of outputs.

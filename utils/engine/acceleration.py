@@ -62,7 +62,7 @@ def _check_precision(device: torch.device, precision: str) -> None:
     if precision == "fp64" and device.type == "mps":
         raise Refusal("mps has no float64: use --device cpu with --precision fp64")
     if precision == "bf16" and device.type == "cpu" and not has_bf16_instructions():
-        notice("this processor has no bfloat16 instructions, so --precision bf16 will be slower than float32")
+        notice("this processor has no bfloat16 instructions, so expect --precision bf16 to be slower than float32")
 
 
 def has_bf16_instructions() -> bool:
