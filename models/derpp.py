@@ -19,8 +19,8 @@ class Derpp(RehearsalModel):
     Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
 
     Choices:
-    - On CIFAR-100, Mammoth publishes values only for its 10 tasks and buffer 500. They serve for the other settings too,
-      with the alpha of tpami2023 (0.1; today's Mammoth has 0.3).
+    - On CIFAR-100, Mammoth publishes values only for its 10 tasks and buffer 500. They serve for the other settings
+      too, with the alpha of tpami2023 (0.1; today's Mammoth has 0.3).
     """
 
     NAME = "derpp"
