@@ -74,6 +74,8 @@ def ladder(model: ContinualModel, args: Namespace) -> dict[str, Contender]:
 class Convolutions(ops.Kernels):
     """Notes the convolutions of a step, and then runs only those, with the gradients that the step takes."""
 
+    name = "noting"
+
     def __init__(self, model: ContinualModel) -> None:
         self.device = model.device
         self.calls: list[tuple[Tensor, nn.Conv2d]] = []

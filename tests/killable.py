@@ -19,7 +19,7 @@ import torch
 import torch._dynamo  # else each child's first optimiser imports it
 
 import main
-from models import get_model_class
+from models import get_model_class, model_names
 from models.utils.continual_model import ContinualModel
 from utils.engine import run  # noqa: F401
 
@@ -63,7 +63,7 @@ def survive(argv, generator):
 
 if __name__ == "__main__":
     commands = json.load(sys.stdin)
-    for name in commands:
+    for name in commands.keys() & model_names():
         get_model_class(name)
     generator = random.Random(sys.argv[1])
     print(json.dumps({name: survive(argv, generator) for name, argv in commands.items()}))

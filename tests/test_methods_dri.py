@@ -91,7 +91,7 @@ def test_more_classes_than_slots(sarl):
     ],
 )
 def test_the_gan_follows_the_backbone_and_the_epochs(sarl, flags, sizes):
-    model = sarl.build(SMALL, "--model dri", flags)
+    model = sarl.build("--model dri", flags)
     assert (model.args.gan_width, model.args.gan_epochs, model.args.gan_buffer_epochs) == sizes
     assert [list(level.parameters())[-1].numel() for level in model.gan.generator.encoder] == [
         factor * sizes[0] for factor in (1, 1, 2, 2)

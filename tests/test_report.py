@@ -219,7 +219,7 @@ def test_the_papers_figure_stands_only_beside_its_own_settings(tmp_path, capsys,
     (row,) = report_cells(capsys, tmp_path)
     assert (row.get("Paper's Class-IL"), row["Class-IL"]) == (figure, "50.00 ± n/a")
     text = report_text(capsys, tmp_path)
-    assert ("not measured here" in text) == bool(figure)
+    assert ("not measured here" in " ".join(text.split())) == bool(figure)
     assert ("† suspect" in text) == (model == "er_ace")
 
 

@@ -30,6 +30,7 @@ def whole(low: int, high: int) -> Callable[[str], int]:
 
 positive_int = whole(1, 10**9)
 non_negative_int = whole(0, 10**9)
+finite_float = number(float, "a number", lambda _: True)
 positive_float = number(float, "a number above 0", lambda x: x > 0)
 non_negative_float = number(float, "a number of at least 0", lambda x: x >= 0)
 probability = number(float, "a number from 0 to 1", lambda x: 0 <= x <= 1)

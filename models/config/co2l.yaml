@@ -15,4 +15,4 @@
 - when: {dataset: seq-digits}
   source: choice
   note: a short run, with enough steps for the classifier and views that keep a digit whole
-  set: {n_epochs: 4, start_epoch: 4, linear_epochs: 10, linear_batch_size: 64, min_area: 0.7}
+  set: {n_epochs: 4, linear_batch_size: 16, min_area: 0.7}

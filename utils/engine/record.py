@@ -94,7 +94,7 @@ class Record:
         """The checkpoint comes before the result, so that a result never claims what cannot be gone on from."""
         self._update()
         places = {name: self.result["config"].get(name) for name in ("base_path", "data_dir")}
-        checkpoint = {
+        checkpoint: dict[str, Any] = {
             "model": self.model.state_dict(),
             "position": dataclasses.asdict(position),
             "random": random_state(self.model.device),

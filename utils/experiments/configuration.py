@@ -70,7 +70,8 @@ class Layers:
         for each in reversed(found):
             with each.explained():
                 each.entry.get_parser(self.parser)
-        self.preset_file = preset_file(self.method.name, self.method.program and self.method.program.root.path)
+        program = self.method.program
+        self.preset_file = preset_file(self.method.name, program.root.path if program else None)
         self.theirs = self._mammoth_config()
 
         given = self._given()
@@ -171,7 +172,7 @@ class Layers:
     def _values(self) -> dict[str, Any]:
         known, given = self.parser.names() | self.parser.changed_defaults().keys(), self._given() | self.names
         values = self.parser.declared_defaults() | {k: v for k, v in self.beneath.items() if k in known}
-        origins = {}
+        origins: dict[str, str] = {}
         for preset in matching_presets(self.preset_file, values | given) if self.theirs is None else ():
             changes = self._parsed(preset.values, f"the preset of {self.names['model']}")
             values |= changes

@@ -18,7 +18,7 @@ _TYPES: dict[Any, Callable[[str], Any]] = {
     bool: flag_types.boolean,
     flag_types.boolean: flag_types.boolean,
     int: flag_types.whole(-(10**9), 10**9),
-    float: flag_types.number(float, "a number", lambda _: True),
+    float: flag_types.finite_float,
 }
 
 

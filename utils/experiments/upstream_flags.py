@@ -95,7 +95,7 @@ def _folder_name(text: str) -> str:
 
 def dataset_config(dataset: str, name: str) -> dict[str, Any]:
     """The flags of ours that one of Mammoth's dataset configurations stands for."""
-    known = {"default": {}} | DATASET_CONFIGS.get(name_key(dataset), {})
+    known: dict[str, dict[str, Any]] = {"default": {}} | DATASET_CONFIGS.get(name_key(dataset), {})
     if name not in known:
         raise Refusal(f"{dataset} has no --dataset_config {name} here: {suggestion(name, known)}")
     return known[name]

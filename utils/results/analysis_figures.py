@@ -56,7 +56,8 @@ def _heat_maps(maps: Sequence[tuple[str, list[str], Any]], columns: int | None =
             axes.set_xticks(range(len(names)), ticks, rotation=90, size=size)
             axes.set_yticks(range(len(names)), ticks, size=size)
         for (row, column), value in np.ndenumerate(matrix) if len(names) <= MAX_NUMBERED else ():
-            style = {"color": "black" if image.norm(value) > 0.55 else "white", "size": 6.5, "in_layout": False}
+            light = np.asarray(image.norm(value)) > 0.55
+            style = {"color": "black" if light else "white", "size": 6.5, "in_layout": False}
             axes.text(column, row, f"{value:.2f}", style, ha="center", va="center")
     figure.colorbar(image, ax=panels, label="Cosine similarity", shrink=2.8 / figure.get_figheight(), fraction=0.04)
     return figure
@@ -123,7 +124,7 @@ def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str], size: flo
         covered = (half + halves - abs(places[:, None] - centres)).clip(0, 2 * half).prod(2).sum(1)
         best = (covered + (abs(places - 0.5) + half - 0.5).clip(min=0).sum(1)).argmin()
         line = {"arrowstyle": "-", "linewidth": 0.4, "color": "grey", "shrinkA": 0} if best >= len(SIDES) else None
-        text = {"size": size, "ha": "center", "va": "center", "in_layout": False}
+        text: dict[str, Any] = {"size": size, "ha": "center", "va": "center", "in_layout": False}
         axes.annotate(name, tuple(point), tuple(places[best]), arrowprops=line, **text)
         centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
 
@@ -136,7 +137,8 @@ def tsne(runs: Sequence[Shown]) -> Figure:
         points = 0.5 + 0.8 * (points - (points.min(0) + points.max(0)) / 2) / (np.ptp(points, axis=0).max() or 1)
         kinds = np.array(numbers["clusters"] or [CLUSTERS[0]] * len(names))
         for cluster, colour, marker in zip(CLUSTERS, COLOURS, MARKERS, strict=False):
-            axes.scatter(*points[kinds == cluster].T, s=16, color=colour, marker=marker)
+            x, y = points[kinds == cluster].T
+            axes.scatter(x, y, s=16, color=colour, marker=marker)
         axes.set(xlim=(0, 1), ylim=(0, 1), xticks=[], yticks=[], aspect=1, title=wrapped(label, int(13 * side)))
         axes.spines[:].set(visible=True, color="#bbbbbb")
         if len(names) <= MAX_NAMED:

@@ -133,7 +133,7 @@ def _folders(kind: str, models_dir: str | Path | None) -> list[Folder]:
 
 def _index(folder: Folder, kind: str) -> dict[str, tuple[str, Path]]:
     """By key, each name and its file. A file is a method, named like it, unless it says otherwise."""
-    index = {}
+    index: dict[str, tuple[str, Path]] = {}
     for path in folder.files():
         registered = {"model": [name_key(path.stem)]}
         with suppress(Refusal):  # a broken file is explained when it is asked for

@@ -108,4 +108,5 @@ def warn_once(*words: object) -> None:
 
 def create_seeded_dataloader(args: Any, dataset: Any, non_verbose: bool = False, **options: Any) -> DataLoader:
     """Without workers, so that it draws from the run's global generator, which checkpoints hold."""
-    return DataLoader(dataset, **options | {"num_workers": 0})
+    options["num_workers"] = 0
+    return DataLoader(dataset, **options)

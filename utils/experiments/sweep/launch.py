@@ -49,8 +49,8 @@ def launch(grid: Grid, options: Namespace) -> int:
         status = stages.carry_out(chosen) if chosen else None
     if status is not None:
         return status
-    for failure in stages.failures:
-        say(f"error: {failure}")
+    for message in stages.failures:
+        say(f"error: {message}")
     return 1 if stages.failures else 0
 
 

@@ -37,7 +37,7 @@ def check_loadcheck(runs: Iterable[Run]) -> None:
             loaded = read_loadcheck(run.plan)[1]
             files[args.loadcheck] = args.initial_weights, loaded[0]["result"]["config"] if loaded else {}
         args.initial_weights, stored = files[args.loadcheck]
-        if found := differences(stored, run.plan.config | {"stop_after": stored.get("stop_after")}):
+        if stored and (found := differences(stored, run.plan.config | {"stop_after": stored["stop_after"]})):
             raise Refusal(f"{args.loadcheck} belongs to another run than {run.name}: {'; '.join(found)}")
 
 
