@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from literal_steps import SMALL, assert_step, in_task, mean, stored_rows, twin_of, unit
+from literal_steps import assert_step, in_task, mean, stored_rows, twin_of, unit
 
 from models.utils.imagination import Imagination, epoch_of_pairs
 

@@ -1,0 +1,38 @@
+"""The README's commands, as a reader would type them, and the links between the pages."""
+
+import json
+import re
+
+import pytest
+from runs import ROOT
+
+README = (ROOT / "README.md").read_text()
+BLOCKS = "".join(re.findall(r"```bash\n(.*?)```", README, re.DOTALL))
+COMMANDS = [command.strip() for command in re.findall(r"python main\.py ([^#\n]*)", BLOCKS)]
+SHORT = "--num_filters 2 --n_epochs 1 --batch_size 8 --stop_after 1 --threads 1 --device cpu"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_commands_run_one_after_the_other(sarl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    places = "--base_path", sarl.base_path, "--results_path", tmp_path / "results"
+    for command in COMMANDS:
+        trains = command.startswith(("--", "sweep"))
+        outcome = sarl(command, *((SHORT, *places) if trains else places if command.startswith("report") else ()))
+        assert outcome.status == 0, (command, outcome.err)
+    results = [json.loads(path.read_text()) for path in tmp_path.rglob("result.json")]
+    assert {result["status"] for result in results} == {"finished"}
+    assert {"sarl", "derpp", "er_ace"} <= {result["config"]["model"] for result in results}
+    assert "er_ace" in (tmp_path / "report.html").read_text()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
