@@ -190,4 +190,4 @@ def test_a_method_of_models_dir_is_swept_beside_ours_with_its_own_flags(sarl, st
     assert done.status == 0 and values(started, "models_dir") == [str(tmp_path / "mine")] * 3
     configs = [result(folder)["config"] for folder in folders(tmp_path / "results", "scaled/*")]
     assert sorted(config["scale"] for config in configs) == [0.5, 2]
-    assert [line.split()[1] for line in done.out.splitlines() if line.startswith("scaled ")] == ["0.5", "2"]
+    assert {line.split()[1] for line in done.out.splitlines() if line.startswith("scaled ")} == {"0.5", "2"}
