@@ -104,6 +104,8 @@ def test_typed_flags_narrow_a_file_and_replace_its_values(sarl, tmp_path):
         ("--model er --device cuda:99", "not present"),
         ("--model er --grid n_tasks=2,11", "11"),
         ("--seed 1", "--model is needed"),
+        ("--seed 1 paper/table1", "name the sweep file before the flags"),
+        ("--model er --lr 0.1 mine.yaml", "mine.yaml would be a value of --lr"),
         (f"--model er --seed {' '.join(map(str, range(101)))} --grid lr={','.join(map(str, range(100)))}", "10,000"),
     ],
     ids=lambda text: text[:40],
