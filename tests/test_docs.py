@@ -1,4 +1,4 @@
-"""The README's commands, as a reader would type them, and the links between the pages."""
+"""The README's commands as a reader would type them, the links between the pages, and the tables of results."""
 
 import json
 import re
@@ -36,3 +36,22 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
+
+
+def cells(text):
+    """The rows of the pipe tables, without their padding and rules."""
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
+    return [row for row in rows if set("".join(row)) - set(":-")]
+
+
+def reported(page):
+    """Each report on the kept results that the page names, with the table that follows it."""
+    return re.findall(r"python main\.py (report docs/results/.*)\n+((?:\|.*\n)+)", page.read_text())
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch, page):
+    monkeypatch.chdir(ROOT)
+    assert reported(ROOT / page)
+    for command, table in reported(ROOT / page):
+        assert cells(sarl(command).out) == cells(table)
