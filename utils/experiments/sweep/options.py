@@ -84,8 +84,9 @@ def parse_options(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, li
         else:
             words = own if word.startswith("--") else words
             words.append(word)
+    shipped = shipped_names()
     for name, values in training.items():
-        if files := [word for word in values[1:] if word in shipped_names() or word.endswith((".yaml", ".yml"))]:
+        if files := [word for word in values[1:] if word in shipped or word.endswith((".yaml", ".yml"))]:
             raise Refusal(f"{files[0]} would be a value of --{name}: name the sweep file before the flags")
     options = parser.parse(own)
     if not options.slurm and (given := [name for name in SLURM_FLAGS if getattr(options, name) is not None]):
