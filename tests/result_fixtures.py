@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import uuid
 
 import main
@@ -95,8 +96,13 @@ def report_rows(capsys, *argv):
     return list(csv.DictReader(io.StringIO(report_text(capsys, *argv, "--format", "csv"))))
 
 
+def table_rows(text):
+    """The rows of the pipe tables in a text, headers included, without their padding and rules."""
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
+    return [row for row in rows if not all(re.fullmatch(":?-+:?", cell) for cell in row)]
+
+
 def report_cells(capsys, *argv):
     """The rows of a report's only table as a reader sees them, each a dict by column header."""
-    lines = [line for line in report_text(capsys, *argv, "--format", "md").splitlines() if line.startswith("|")]
-    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    header, *rows = table_rows(report_text(capsys, *argv, "--format", "md"))
     return [dict(zip(header, row, strict=True)) for row in rows]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from result_fixtures import table_rows
 
 from benchmarks import gpu, kwta, scale, step, synthetic, timing, versus_avalanche, whole_run, workload
 from datasets.utils.cifar import load_cifar
@@ -21,8 +22,7 @@ def one_round(monkeypatch):
 
 def rows(capsys):
     """The printed tables' rows, by their first cell."""
-    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
-    return {first: rest for first, *rest in ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)}
+    return {first: rest for first, *rest in table_rows(capsys.readouterr().out)}
 
 
 def test_speeds_are_ratios_within_a_round_and_the_warm_up_is_not_counted(monkeypatch, capsys):

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from result_fixtures import table_rows
 from runs import ROOT
 
 README = (ROOT / "README.md").read_text()
@@ -38,12 +39,6 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
 
 
-def cells(text):
-    """The rows of the pipe tables, without their padding and rules."""
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
-    return [row for row in rows if set("".join(row)) - set(":-")]
-
-
 def reported(page):
     """Each report on the kept results that the page names, with the table that follows it."""
     return re.findall(r"python main\.py (report docs/results/.*)\n+((?:\|.*\n)+)", page.read_text())
@@ -54,4 +49,4 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
     monkeypatch.chdir(ROOT)
     assert reported(ROOT / page)
     for command, table in reported(ROOT / page):
-        assert cells(sarl(command).out) == cells(table)
+        assert table_rows(sarl(command).out) == table_rows(table)
