@@ -64,8 +64,9 @@ def ladder(model: ContinualModel, args: Namespace) -> dict[str, Contender]:
         rungs[f"+ Winograd {DEFAULT}"] = rung()
     elif device.type == "cuda":
         if not args.quick:
-            rungs["+ Triton k-WTA"] = rung()
-        rungs[f"+ CUDA graph {DEFAULT}"] = rung(graphs=True)
+            rungs["+ CUDA graph"] = rung(graphs=True, kernels=None)
+            rungs["+ Triton k-WTA"] = rung(graphs=True, kernels=load_kernels(device, fused_norm=False))
+        rungs[f"+ fused BatchNorm, sum and k-WTA {DEFAULT}"] = rung(graphs=True)
     if args.bf16 or (torch.cuda.is_bf16_supported(False) if device.type == "cuda" else has_bf16_instructions()):
         rungs["+ bfloat16"] = rung(graphs=True, precision="bf16")
     return rungs

@@ -5,8 +5,15 @@ import gc
 import pytest
 import torch
 from graph_fixtures import CAPTURABLE, assert_plain_result, awkward_maps, path_of, variant
+from kernel_fixtures import (
+    assert_plain_normalisation,
+    assert_selects_among_rounded_values,
+    assert_variance_survives_a_large_mean,
+    normalisation_cases,
+)
 from runs import assert_same_run
 
+from backbone import ops
 from backbone.kernels import load_kernels
 from models.utils.continual_model import ContinualModel
 from utils.buffer import Buffer
@@ -15,7 +22,7 @@ from utils.engine import steps
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 DEVICE = "cuda"
-FAST = "triton k-WTA + cuda graph"
+FAST = "triton k-WTA+fused_norm + cuda graph"
 # A task has 16 images: five batches of 3, and a short one. The buffer fills in the first two steps.
 SMALL = f"--device {DEVICE} --num_filters 8 --batch_size 3 --drop_last 0 --buffer_size 6"
 MAIN_METHODS = ["sarl --warmup_epochs 0", "derpp", "er_ace", "er", "der", "sgd"]
@@ -24,9 +31,15 @@ MAIN_METHODS = ["sarl --warmup_epochs 0", "derpp", "er_ace", "er", "der", "sgd"]
 @pytest.fixture(autouse=True)
 def repeatable(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    torch.manual_seed(0)
     yield
     torch.cuda.set_sync_debug_mode("default")
     gc.collect()  # PyTorch hands out the same 32 streams again, so an old run's graphs must not end in a later run
+
+
+@pytest.fixture
+def kernels():
+    return load_kernels(torch.device(DEVICE))
 
 
 @pytest.fixture
@@ -44,12 +57,26 @@ def compare(sarl, monkeypatch):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("channels", "relu"), [(20, False), (64, True), (512, True), (5000, False)])
-def test_k_winners_equals_the_plain_path(channels, relu, dtype):
-    kernels = load_kernels(torch.device(DEVICE))
+def test_k_winners_equals_the_plain_path(kernels, channels, relu, dtype):
     many = torch.randn(7, 5, 5, channels, device=DEVICE).to(dtype).permute(0, 3, 1, 2)
     for x in (awkward_maps(channels, dtype, DEVICE), many):
         for k in (1, round(0.3 * channels), round(0.9 * channels), channels):
             assert_plain_result(kernels, x, k, relu)
+
+
+@normalisation_cases
+def test_normalisation(kernels, training, activation, shape, segments, summed):
+    assert_plain_normalisation(kernels, training, activation, shape, segments, summed, DEVICE)
+
+
+@pytest.mark.parametrize(("channels", "side", "activation"), [(64, 32, None), (512, 4, ops.KWinners(0.9))])
+def test_normalisation_at_the_main_jobs_size(kernels, channels, side, activation):
+    assert_plain_normalisation(kernels, True, activation, (64, channels, side, side), [32, 32], True, DEVICE)
+
+
+def test_normalisation_in_bfloat16_and_with_a_large_mean(kernels):
+    assert_selects_among_rounded_values(kernels, 64, DEVICE)
+    assert_variance_survives_a_large_mean(kernels, DEVICE)
 
 
 @pytest.mark.parametrize("model", [*MAIN_METHODS, "sarl --warmup_epochs 0 --precision bf16"])

@@ -8,6 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from kernel_fixtures import (
+    assert_near,
+    assert_plain_normalisation,
+    assert_selects_among_rounded_values,
+    assert_variance_survives_a_large_mean,
+    maps,
+    normalisation_cases,
+    random_norm,
+    with_gradients,
+)
 from torch import nn
 
 from backbone import ops
@@ -40,21 +50,6 @@ def threads(request):
     torch.set_num_threads(before)
 
 
-def maps(*shape, dtype=torch.float32):
-    return torch.randn(shape).to(dtype).contiguous(memory_format=torch.channels_last).requires_grad_()
-
-
-def assert_near(actual, expected, tolerance=2e-5):
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert ours.shape == theirs.shape
-        assert (ours.double() - theirs.double()).abs().max() <= tolerance * theirs.abs().max()
-
-
-def with_gradients(out, *inputs):
-    direction = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(out.dtype)
-    return [out, *torch.autograd.grad(out, inputs, direction)]
-
-
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
 @pytest.mark.parametrize(
     ("images", "inputs", "outputs", "height", "width"),
@@ -85,43 +80,14 @@ def test_bfloat16_maps_round_a_convolution_once(kernels, size, stride, inputs, o
     assert_near(half, single, 2**-7)
 
 
-def random_norm(channels):
-    norm = nn.BatchNorm2d(channels, momentum=0.3)
-    for tensor in (norm.weight, norm.bias, norm.running_mean):
-        nn.init.normal_(tensor)
-    nn.init.uniform_(norm.running_var, 0.5, 2)
-    return norm
-
-
-@pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize("activation", [None, ops.ReLU(), ops.KWinners(0.3), ops.KWinners(0.9, relu=False)], ids=str)
-@pytest.mark.parametrize(
-    ("shape", "segments", "summed"),
-    [((1, 3, 2, 2), None, False), ((7, 20, 5, 3), [2, 4, 1], True), ((9, 64, 12, 12), [5, 4], True)],
-)
+@normalisation_cases
 def test_normalisation(kernels, threads, training, activation, shape, segments, summed):
-    x, residual = maps(*shape), maps(*shape) if summed else None
-    start, results = random_norm(shape[1]).train(training), []
-    for path in (kernels, None):
-        norm = copy.deepcopy(start)
-        with ops.execution(kernels=path):
-            out = ops.conv_norm(x, nn.Identity(), norm, segments, residual, activation)
-        assert (out.grad_fn.name() == "NormalisationBackward") == (path is kernels)
-        results.append([*with_gradients(out, x, *[residual] * summed, *norm.parameters()), *norm.buffers()])
-    assert_near(*results)
+    assert_plain_normalisation(kernels, training, activation, shape, segments, summed)
 
 
 @pytest.mark.parametrize("channels", [13, 64])
 def test_bfloat16_normalisation_selects_among_rounded_values(kernels, channels):
-    x, residual = (maps(6, channels, 8, 8, dtype=torch.bfloat16) for _ in range(2))
-    norm = random_norm(channels)
-    inputs = x, residual, norm.weight, norm.bias
-    summed = kernels.normalise(x, norm, [2, 4], residual, ops.Selection(None, False))
-    assert_near([summed], [ops.by_segment(norm, x, [2, 4]) + residual], 1e-2)
-    fused = with_gradients(kernels.normalise(x, norm, [2, 4], residual, ops.Selection(4, True)), *inputs)
-    assert all(map(torch.equal, fused, with_gradients(ops.k_winners(summed, 4), *inputs)))
-    exact = ops.by_segment(norm, x.float(), [2, 4]) + residual
-    assert_near(fused[1:], with_gradients(exact * (fused[0] != 0), *inputs)[1:], 2e-2)
+    assert_selects_among_rounded_values(kernels, channels)
 
 
 def test_the_vector_width_of_avx512_on_any_processor():
@@ -134,9 +100,7 @@ def test_the_vector_width_of_avx512_on_any_processor():
 
 
 def test_variance_survives_a_large_mean(kernels):
-    x, norm = maps(8, 8, 16, 16).detach() + 1000, nn.BatchNorm2d(8, momentum=1)
-    kernels.normalise(x, norm, None, None, ops.Selection(None, False))
-    assert_near([norm.running_var], [x.double().var((0, 2, 3))])
+    assert_variance_survives_a_large_mean(kernels)
 
 
 def small_net():

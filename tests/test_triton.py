@@ -1,41 +1,66 @@
-"""The GPU's k-WTA without a GPU: run by Triton's interpreter, and compiled for an H100."""
+"""The GPU's kernels without a GPU: run by Triton's interpreter, and compiled for an H100."""
 
 import pytest
 import torch
 from graph_fixtures import assert_plain_result, awkward_maps
+from kernel_fixtures import (
+    assert_plain_normalisation,
+    assert_selects_among_rounded_values,
+    assert_variance_survives_a_large_mean,
+    maps,
+    normalisation_cases,
+    with_gradients,
+)
+from torch import nn
 
+from backbone import ops
 from utils.engine import acceleration
 
 triton = pytest.importorskip("triton")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 from triton.runtime.interpreter import InterpretedFunction  # noqa: E402
+from triton.runtime.jit import mangle_type  # noqa: E402
 
-from backbone.kernels import load_kernels, triton_kernels, triton_programs  # noqa: E402
+from backbone.kernels import load_kernels, triton_kernels, triton_norm  # noqa: E402
 
 DTYPES = [torch.float32, torch.bfloat16]
 
 
-def compiled(program, pointers, constants):
-    names = program.arg_names
-    signature = {name: "constexpr" if name in constants else pointers.get(name, "i32") for name in names}
-    aligned = {(names.index(name),): [["tt.divisibility", 16]] for name in pointers}
-    source = triton.compiler.ASTSource(program, signature, constants, aligned)
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def compiled(program, *arguments, grid, warmup, **options):
+    """In place of a launch."""
+    given = dict(zip(program.arg_names, arguments, strict=False)) | options
+    constants = {p.name: given[p.name] for p in program.params if p.is_constexpr or given[p.name] is None}
+    types = {name: "constexpr" if name in constants else mangle_type(given[name]) for name in program.arg_names}
+    aligned = {(place,): [["tt.divisibility", 16]] for place, kind in enumerate(types.values()) if "*" in kind}
+    source = triton.compiler.ASTSource(program, types, constants, aligned)
     return triton.compile(source, target=GPUTarget("cuda", 90, 32))
 
 
 @pytest.mark.parametrize(
-    ("channels", "relu", "dtype"),
-    [(64, True, torch.float32), (20, False, torch.bfloat16), (5000, False, torch.float32)],
+    ("channels", "selection", "dtype", "training", "launches"),
+    [
+        (64, ops.Selection(50, True), torch.float32, True, 8),
+        (20, ops.Selection(5, False), torch.bfloat16, False, 6),
+        (512, ops.Selection(None, True), torch.float32, True, 6),
+        (5000, ops.Selection(900, False), torch.float32, True, 2),
+    ],
 )
-def test_both_directions_compile_for_sm_90(channels, relu, dtype, tmp_path, monkeypatch):
+def test_all_that_is_launched_compiles_for_sm_90(channels, selection, dtype, training, launches, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    bits = f"*i{8 * dtype.itemsize}"
-    options = triton_kernels.select_options(channels, relu, dtype)
-    forward = compiled(triton_programs.select, {"x": bits, "out": bits, "won": "*i8"}, options)
-    backward = compiled(triton_programs.pass_winners, {"gradient": bits, "out": bits, "won": "*i8"}, {"BLOCK": 2048})
-    for kernel in (forward, backward):
-        assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
+    programs = []
+    monkeypatch.setattr(triton.JITFunction, "run", lambda *given, **named: programs.append(compiled(*given, **named)))
+    kernels, x = triton_kernels.TritonKernels(torch.device("cpu")), maps(3, channels, 2, 2, dtype=dtype)
+    fused = kernels.normalise(x, nn.BatchNorm2d(channels).train(training), [1, 2], x if training else None, selection)
+    for out in (fused, kernels.k_winners(x, *selection) if selection.k else None):
+        if out is not None:
+            with_gradients(out, x)
+    assert [".target sm_90" in program.asm["ptx"] for program in programs] == [True] * launches
 
 
 @pytest.fixture
@@ -72,6 +97,34 @@ def test_nan_of_either_sign_stays(kernels, dtype):
     assert out[:2].isnan().all() and out[2:].tolist() == [3, 0, 0, 0]
 
 
+@pytest.fixture
+def few_programs(monkeypatch):
+    """The interpreter is slow with many. Each part of a sum then also takes several turns."""
+    monkeypatch.setattr(triton_kernels, "TILE", 2**15)
+    monkeypatch.setattr(triton_norm, "PARTS", 2)
+    monkeypatch.setattr(triton_norm, "SUM_ROWS", 256)
+    monkeypatch.setattr(triton_norm, "TOTAL_CHANNELS", 32)
+
+
+@normalisation_cases
+def test_normalisation(kernels, few_programs, training, activation, shape, segments, summed):
+    assert_plain_normalisation(kernels, training, activation, shape, segments, summed)
+
+
+def test_bfloat16_normalisation_selects_among_rounded_values(kernels, few_programs):
+    assert_selects_among_rounded_values(kernels, 13)
+
+
+def test_variance_survives_a_large_mean(kernels):
+    assert_variance_survives_a_large_mean(kernels)
+
+
+def test_more_segments_than_a_launch_takes_are_declined(kernels):
+    norm, relu = nn.BatchNorm2d(3), ops.Selection(None, True)
+    assert kernels.normalise(maps(4, 3, 2, 2), norm, [1, 1, 1, 1], None, relu) is None
+    assert norm.num_batches_tracked == 0
+
+
 def test_other_layouts_types_and_devices_are_declined(kernels):
     x = awkward_maps(8, torch.float32)
     for other in (x.contiguous(), x.double(), x.to("meta"), x[:0]):
@@ -82,8 +135,7 @@ def test_a_gpu_gets_these_kernels():
     assert isinstance(load_kernels(torch.device("cuda")), triton_kernels.TritonKernels)
 
 
-def test_they_pass_the_check_with_which_a_run_starts(kernels, monkeypatch):
-    monkeypatch.setattr(triton_kernels, "TILE", 2**17)  # the interpreter is slow with many programs
+def test_they_pass_the_check_with_which_a_run_starts(kernels, few_programs, monkeypatch):
     monkeypatch.setattr(acceleration, "load_kernels", lambda _: kernels)
     with acceleration.accelerated(torch.device("cpu"), "fp32", fast=True) as path:
         assert (path.parts, path.fallbacks) == ([kernels.name], [])

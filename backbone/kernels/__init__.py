@@ -11,13 +11,13 @@ __all__ = ["KernelsUnavailable", "load_kernels"]
 
 
 def load_kernels(device: torch.device, *, winograd: bool = True, fused_norm: bool = True) -> Kernels:
-    """The kernels for `device`, built if need be. The switches leave single CPU optimisations to PyTorch."""
+    """The kernels for `device`, built if need be. The switches leave single optimisations to PyTorch."""
     if device.type == "cuda":
         try:
             from backbone.kernels.triton_kernels import TritonKernels  # PyTorch brings Triton along on Linux only
         except ImportError as error:
             raise KernelsUnavailable(f"Triton cannot be imported: {error}") from error
-        return TritonKernels(device)
+        return TritonKernels(device, fused_norm)
     if device.type != "cpu":
         raise KernelsUnavailable(f"there are no kernels for {device.type} devices")
     try:

@@ -1,33 +1,47 @@
-"""The GPU's kernels: k-WTA as one launch in each direction. Convolutions and BatchNorm are left to cuDNN."""
+"""The GPU's kernels: k-WTA, alone or fused with BatchNorm and the sum. Convolutions are left to cuDNN."""
 
 from typing import Any
 
 import torch
 import triton
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from backbone.kernels import triton_programs as programs
-from backbone.ops import Kernels
+from backbone.kernels.eligibility import Eligibility
+from backbone.kernels.library import channels_last
+from backbone.kernels.triton_norm import MAX_SEGMENTS, MAX_VALUES, Normalisation
+from backbone.ops import Kernels, Segments, Selection
 
 AS_INTEGERS = {torch.float32: torch.int32, torch.bfloat16: torch.int16}
 TILE = 2048  # the values that a program holds at once: 16 for each of its threads
 
 
 class TritonKernels(Kernels):
-    """Takes float32 and bfloat16 whose competing values lie side by side, as in channels-last maps."""
+    """Takes float32 and bfloat16 whose competing values lie side by side, as in channels-last maps.
 
-    name = "triton k-WTA"
+    With `fused_norm`, BatchNorm and the sum are part of the activation's kernel.
+    """
 
-    def __init__(self, device: torch.device) -> None:
-        self.device_type = device.type
+    def __init__(self, device: torch.device, fused_norm: bool = True) -> None:
+        self.eligible, self.fused_norm = Eligibility(device.type), fused_norm
+        self.name = "triton k-WTA" + "+fused_norm" * fused_norm
+
+    def normalise(
+        self, x: Tensor, norm: nn.BatchNorm2d, segments: Segments, residual: Tensor | None, selection: Selection
+    ) -> Tensor | None:
+        sizes = [len(x)] if segments is None else list(segments)
+        if not (self.fused_norm and self.eligible.can_fuse(x, norm, sizes, residual, selection)):
+            return None
+        sizes = sizes if norm.training else [len(x)]
+        if len(sizes) > MAX_SEGMENTS or x.shape[1] > TILE or x.numel() > MAX_VALUES:
+            return None
+        options = select_options(x.shape[1], bool(selection.relu), x.dtype)
+        residual = None if residual is None else channels_last(residual)
+        return Normalisation.apply(x, residual, norm.weight, norm.bias, norm, sizes, selection.k, options)
 
     def k_winners(self, x: Tensor, k: int, relu: bool) -> Tensor | None:
-        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-            return None
-        if type(x) is not Tensor or x.device.type != self.device_type or x.dtype not in AS_INTEGERS:
-            return None
-        if not (x.numel() and 1 <= k <= x.shape[1] and x.movedim(1, -1).is_contiguous()):
+        if not (self.eligible.is_ordinary(x) and 1 <= k <= x.shape[1] and x.movedim(1, -1).is_contiguous()):
             return None
         return _Winners.apply(x, k, relu)
 

@@ -1,5 +1,8 @@
 """k-WTA in Triton. The programs see floats as integers of the same width, so they cannot round."""
 
+# Triton would take an annotation as the type to compile for.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 
@@ -7,18 +10,24 @@ LOWEST = tl.constexpr(-(2**31))  # below the key of any float
 
 
 @triton.jit
-def _load(x, row, is_row, start, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):  # type: ignore[no-untyped-def]
-    """A block's bits, and keys that are ordered as its floats are. Both zeros have the key 0, and NaN is on top."""
-    channel = start + tl.arange(0, BLOCK)[None, :]
-    place, inside = row * CHANNELS + channel, is_row & (channel < CHANNELS)
-    bits = tl.load(x + place, mask=inside, other=0).to(tl.int32)
+def keys_of(bits, inside, BITS: tl.constexpr):
+    """Integers that are ordered as the floats with these bits are. Both zeros have the key 0, and NaN is on top."""
     magnitude = bits & ((1 << (BITS - 1)) - 1)
     negative = (bits < 0) & (magnitude <= (0xFF << (BITS - 9)))
-    return bits, tl.where(inside, tl.where(negative, -magnitude, magnitude), LOWEST), place, inside
+    return tl.where(inside, tl.where(negative, -magnitude, magnitude), LOWEST)
 
 
 @triton.jit
-def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):  # type: ignore[no-untyped-def]
+def _load(x, row, is_row, start, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):
+    """A block's bits and keys, where they lie, and which of them exist."""
+    channel = start + tl.arange(0, BLOCK)[None, :]
+    place, inside = row * CHANNELS + channel, is_row & (channel < CHANNELS)
+    bits = tl.load(x + place, mask=inside, other=0).to(tl.int32)
+    return bits, keys_of(bits, inside, BITS), place, inside
+
+
+@triton.jit
+def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):
     """How many of each row's keys reach its `level`. `keys` are the first block's, which stay in registers."""
     reached = (keys >= level[:, None]).to(tl.int32)
     for start in range(BLOCK, CHANNELS, BLOCK):
@@ -27,8 +36,38 @@ def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.conste
     return tl.sum(reached, axis=1)
 
 
+@triton.jit
+def kth_key(
+    keys,
+    x,
+    row,
+    is_row,
+    k,
+    CHANNELS: tl.constexpr,
+    RELU: tl.constexpr,
+    BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """The highest level that k keys of each row reach, and at least 0 if `RELU`: found bit by bit, the sign first."""
+    threshold = tl.zeros((ROWS,), tl.int32)
+    if RELU:  # count first: with fewer than k positive values in each row, it is 0
+        search = tl.max(_count(threshold + 1, keys, x, row, is_row, CHANNELS, BLOCK, BITS), axis=0) >= k
+    else:
+        search = True
+        enough = _count(threshold, keys, x, row, is_row, CHANNELS, BLOCK, BITS) >= k
+        threshold = tl.where(enough, threshold, -(1 << (BITS - 1)))
+    if search:
+        bit = tl.full((ROWS,), 1 << (BITS - 2), tl.int32)
+        for _ in range(BITS - 1):
+            enough = _count(threshold + bit, keys, x, row, is_row, CHANNELS, BLOCK, BITS) >= k
+            threshold = tl.where(enough, threshold + bit, threshold)
+            bit = bit >> 1
+    return threshold
+
+
 @triton.jit(do_not_specialize=["rows", "k"])  # one compilation for each width, whatever the batch
-def select(  # type: ignore[no-untyped-def]
+def select(
     x,
     out,
     won,
@@ -44,22 +83,7 @@ def select(  # type: ignore[no-untyped-def]
     row = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     is_row = row < rows
     keys = _load(x, row, is_row, 0, CHANNELS, BLOCK, BITS)[1]
-
-    # The threshold is the highest level that k keys reach. It is found bit by bit, beginning with the sign.
-    threshold = tl.zeros((ROWS,), tl.int32)
-    if RELU:  # count first: with fewer than k positive values in each row, it is 0
-        search = tl.max(_count(threshold + 1, keys, x, row, is_row, CHANNELS, BLOCK, BITS), axis=0) >= k
-    else:
-        search = True
-        enough = _count(threshold, keys, x, row, is_row, CHANNELS, BLOCK, BITS) >= k
-        threshold = tl.where(enough, threshold, -(1 << (BITS - 1)))
-    if search:
-        bit = tl.full((ROWS,), 1 << (BITS - 2), tl.int32)
-        for _ in range(BITS - 1):
-            enough = _count(threshold + bit, keys, x, row, is_row, CHANNELS, BLOCK, BITS) >= k
-            threshold = tl.where(enough, threshold + bit, threshold)
-            bit = bit >> 1
-
+    threshold = kth_key(keys, x, row, is_row, k, CHANNELS, RELU, BITS, ROWS, BLOCK)
     for start in range(0, CHANNELS, BLOCK):
         bits, own_keys, place, inside = _load(x, row, is_row, start, CHANNELS, BLOCK, BITS)
         stays = own_keys >= threshold[:, None]
@@ -68,7 +92,7 @@ def select(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def pass_winners(gradient, won, out, size, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+def pass_winners(gradient, won, out, size, BLOCK: tl.constexpr):
     """The gradient where `won`, and 0 elsewhere."""
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = place < size

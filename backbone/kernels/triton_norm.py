@@ -1,0 +1,91 @@
+"""The GPU's fused BatchNorm, residual sum and activation as an autograd function."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from triton import cdiv
+
+from backbone.kernels import triton_norm_programs as programs
+from backbone.kernels.library import channels_last, refuse_second_order
+
+MAX_SEGMENTS = 3
+MAX_VALUES = 2**30  # places are 32-bit
+PARTS = 128  # the most that a segment's sums are split into
+SUM_ROWS, SUM_CHANNELS = 64, 32  # what a program adds at once
+TOTAL_CHANNELS = 8  # for which a program adds up the parts
+
+
+class _Launches:
+    """The grids and the shared arguments of the programs, for these maps. `options` are those of `select_options`."""
+
+    def __init__(self, x: Tensor, sizes: Sequence[int], options: dict[str, Any]) -> None:
+        self.segments, self.channels, pixels = len(sizes), x.shape[1], x.shape[2] * x.shape[3]
+        ends = [pixels * end for end in accumulate(sizes)]
+        self.ends = ends + ends[-1:] * (MAX_SEGMENTS - len(ends))
+        self.parts = min(PARTS, cdiv(pixels * max(sizes), SUM_ROWS))
+        self.totals_grid = (cdiv(self.channels, TOTAL_CHANNELS),)
+        self.totals = {"SEGMENTS": self.segments, "CHANNELS": self.channels, "PARTS": PARTS, "BLOCK": TOTAL_CHANNELS}
+        self.tiles_grid = cdiv(pixels * max(sizes), options["ROWS"]), self.segments
+        self.tiles = {name: options[name] for name in ("CHANNELS", "ROWS", "BLOCK")}
+
+    def sums(self, x: Tensor, dy: Tensor | None = None, won: Tensor | None = None, mean: Any = None) -> Tensor:
+        sums = x.new_empty(self.segments, self.parts, 2, self.channels, dtype=torch.float32)
+        grid = self.parts, cdiv(self.channels, SUM_CHANNELS), self.segments
+        programs.sum_parts[grid](x, dy, won, mean, sums, *self.ends, self.channels, SUM_ROWS, SUM_CHANNELS)
+        return sums
+
+
+class Normalisation(torch.autograd.Function):
+    """`norm` on each segment of channels-last maps, plus `residual`, then the activation."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        residual: Tensor | None,
+        weight: Tensor,
+        bias: Tensor,
+        norm: nn.BatchNorm2d,
+        sizes: Sequence[int],
+        k: int | None,
+        options: dict[str, Any],
+    ) -> Tensor:
+        launch, out, learns = _Launches(x, sizes, options), torch.empty_like(x), any(ctx.needs_input_grad)
+        won = torch.empty_like(x, dtype=torch.int8) if learns and (k or options["RELU"]) else None
+        running: Any = norm.running_mean, norm.running_var
+        with torch.cuda.device_of(x):
+            if norm.training:
+                moments = [weight.new_empty(len(sizes), len(weight)) for _ in running]
+                state = *running, norm.num_batches_tracked, float(norm.momentum or 0)
+                programs.statistics[launch.totals_grid](
+                    x, launch.sums(x), *moments, *state, launch.parts, *launch.ends, **launch.totals
+                )
+            else:  # a later pass may change them before the backward one
+                moments = [values.clone() for values in running] if learns else running
+            programs.normalise[launch.tiles_grid](
+                x, residual, out, won, *moments, weight, bias, float(norm.eps), k, *launch.ends, **options
+            )
+        ctx.save_for_backward(x, weight, won, *moments)
+        ctx.launch, ctx.training, ctx.eps = launch, norm.training, float(norm.eps)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_order()
+        (x, weight, won, mean, variance), launch = ctx.saved_tensors, ctx.launch
+        x, dy = channels_last(x), channels_last(dy)
+        dx, dresidual = torch.empty_like(x), torch.empty_like(x) if ctx.needs_input_grad[1] else None
+        dweight, dbias = torch.empty_like(weight), torch.empty_like(weight)
+        totals = weight.new_empty(launch.segments, 2, len(weight))
+        with torch.cuda.device_of(x):
+            programs.parameter_gradients[launch.totals_grid](
+                launch.sums(x, dy, won, mean), variance, totals, dweight, dbias, ctx.eps, launch.parts, **launch.totals
+            )
+            per_channel = mean, variance, weight, totals if ctx.training else None
+            programs.input_gradients[launch.tiles_grid](
+                x, dy, won, dx, dresidual, *per_channel, ctx.eps, *launch.ends, **launch.tiles
+            )
+        return dx, dresidual, dweight, dbias, None, None, None, None

@@ -1,0 +1,227 @@
+"""BatchNorm, the sum and the activation in Triton, for up to three segments at once. A row is a pixel's channels.
+
+Each direction takes three launches: sums over parts of each segment, their totals, and the result. Nothing is added
+atomically, so results repeat. The segments end at the rows `first`, `second` and `rows`.
+"""
+
+# Triton would take an annotation as the type to compile for.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
+import triton
+import triton.language as tl
+
+from backbone.kernels.triton_programs import keys_of, kth_key
+
+VARYING = ["first", "second", "rows", "parts", "k"]  # one compilation for each width, whatever the batch
+
+
+@triton.jit
+def _bounds(segment, first, second, rows):
+    start = tl.where(segment == 0, 0, tl.where(segment == 1, first, second))
+    return start, tl.where(segment == 0, first, tl.where(segment == 1, second, rows))
+
+
+@triton.jit
+def _floats(pointer, inside):
+    return tl.load(pointer, mask=inside, other=0).to(tl.float32)
+
+
+@triton.jit
+def _passed(dy, won, place, inside):
+    """The gradient behind the activation."""
+    gradient = _floats(dy + place, inside)
+    if won is not None:
+        gradient = tl.where(tl.load(won + place, mask=inside, other=0) != 0, gradient, 0.0)
+    return gradient
+
+
+@triton.jit(do_not_specialize=VARYING)
+def sum_parts(
+    x, dy, won, mean, sums, first, second, rows, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
+):
+    """The sums of g and of g u, where u is x less a centre.
+
+    Backward, g is the gradient and the centre is the mean. Forward, without `dy`, g is u, and the centre is the
+    segment's first row: around it the variance does not cancel away, however large the mean.
+    """
+    part, parts, segment = tl.program_id(0), tl.num_programs(0), tl.program_id(2)
+    start, end = _bounds(segment, first, second, rows)
+    channel = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    is_channel = channel < CHANNELS
+    if dy is None:
+        centre = _floats(x + start * CHANNELS + channel, is_channel)
+    else:
+        centre = _floats(mean + segment * CHANNELS + channel, is_channel)
+    plain, products = tl.zeros((ROWS, BLOCK), tl.float32), tl.zeros((ROWS, BLOCK), tl.float32)
+    top = start + part * ROWS
+    while top < end:
+        row = top + tl.arange(0, ROWS)[:, None]
+        place, inside = row * CHANNELS + channel[None, :], (row < end) & is_channel[None, :]
+        u = tl.where(inside, _floats(x + place, inside) - centre[None, :], 0.0)
+        g = u if dy is None else _passed(dy, won, place, inside)
+        plain += g
+        products += g * u
+        top += parts * ROWS
+    own = sums + (segment * parts + part) * 2 * CHANNELS + channel
+    tl.store(own, tl.sum(plain, axis=0), mask=is_channel)
+    tl.store(own + CHANNELS, tl.sum(products, axis=0), mask=is_channel)
+
+
+@triton.jit
+def _totals(sums, segment, parts, channel, CHANNELS: tl.constexpr, PARTS: tl.constexpr):
+    part = tl.arange(0, PARTS)[:, None]
+    own = sums + (segment * parts + part) * 2 * CHANNELS + channel[None, :]
+    inside = (part < parts) & (channel[None, :] < CHANNELS)
+    return tl.sum(_floats(own, inside), axis=0), tl.sum(_floats(own + CHANNELS, inside), axis=0)
+
+
+@triton.jit(do_not_specialize=VARYING)
+def statistics(
+    x,
+    sums,
+    mean,
+    variance,
+    running_mean,
+    running_var,
+    batches,
+    momentum,
+    parts,
+    first,
+    second,
+    rows,
+    SEGMENTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """Each segment's mean and variance, which enter the running statistics in order."""
+    channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = channel < CHANNELS
+    kept_mean, kept_variance = _floats(running_mean + channel, inside), _floats(running_var + channel, inside)
+    for segment in tl.static_range(SEGMENTS):
+        start, end = _bounds(segment, first, second, rows)
+        count = (end - start).to(tl.float32)
+        total, squares = _totals(sums, segment, parts, channel, CHANNELS, PARTS)
+        offset = total / count
+        own_mean = _floats(x + start * CHANNELS + channel, inside) + offset
+        own_variance = tl.abs(squares / count - offset * offset)
+        tl.store(mean + segment * CHANNELS + channel, own_mean, mask=inside)
+        tl.store(variance + segment * CHANNELS + channel, own_variance, mask=inside)
+        kept_mean += momentum * (own_mean - kept_mean)
+        kept_variance += momentum * (own_variance * count / (count - 1) - kept_variance)
+    tl.debug_barrier()  # several threads may hold one channel: all have read it before one writes
+    tl.store(running_mean + channel, kept_mean, mask=inside)
+    tl.store(running_var + channel, kept_variance, mask=inside)
+    if batches is not None:
+        tl.store(batches, tl.load(batches) + SEGMENTS, mask=tl.program_id(0) == 0)
+
+
+@triton.jit
+def _tile(first, second, rows, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """This program's whole rows: their channels, places, which of those exist, and their segment's size."""
+    start, end = _bounds(tl.program_id(1), first, second, rows)
+    row, channel = start + tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)[None, :]
+    return channel, row * CHANNELS + channel, (row < end) & (channel < CHANNELS), end - start
+
+
+@triton.jit(do_not_specialize=VARYING)
+def normalise(
+    x,
+    residual,
+    out,
+    won,
+    mean,
+    variance,
+    weight,
+    bias,
+    eps,
+    k,
+    first,
+    second,
+    rows,
+    CHANNELS: tl.constexpr,
+    RELU: tl.constexpr,
+    BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """The output. Winners are chosen among the values as rounded to its type; `won` marks them."""
+    channel, place, inside, _ = _tile(first, second, rows, CHANNELS, ROWS, BLOCK)
+    own, is_channel = tl.program_id(1) * CHANNELS + channel, channel < CHANNELS
+    scale = _floats(weight + channel, is_channel) * tl.rsqrt(_floats(variance + own, is_channel) + eps)
+    y = (_floats(x + place, inside) - _floats(mean + own, is_channel)) * scale + _floats(bias + channel, is_channel)
+    if residual is not None:
+        y += _floats(residual + place, inside)
+    y = y.to(out.dtype.element_ty).to(tl.float32)
+    if k is not None or RELU:
+        keys = keys_of(y.to(tl.int32, bitcast=True) >> (32 - BITS), inside, BITS)
+        if k is None:
+            stays = keys > 0
+        else:  # the rows are whole, so nothing more is loaded
+            stays = keys >= kth_key(keys, x, place, inside, k, BLOCK, RELU, BITS, ROWS, BLOCK)[:, None]
+        y = tl.where(stays, y, 0.0)
+        if won is not None:
+            tl.store(won + place, stays.to(tl.int8), mask=inside)
+    tl.store(out + place, y, mask=inside)
+
+
+@triton.jit(do_not_specialize=VARYING)
+def parameter_gradients(
+    sums,
+    variance,
+    totals,
+    dweight,
+    dbias,
+    eps,
+    parts,
+    SEGMENTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """Each segment's `totals` of the sums, and from all of them the gradients of the weight and the bias."""
+    channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = channel < CHANNELS
+    of_weight, of_bias = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
+    for segment in tl.static_range(SEGMENTS):
+        plain, products = _totals(sums, segment, parts, channel, CHANNELS, PARTS)
+        tl.store(totals + 2 * segment * CHANNELS + channel, plain, mask=inside)
+        tl.store(totals + (2 * segment + 1) * CHANNELS + channel, products, mask=inside)
+        of_weight += products * tl.rsqrt(_floats(variance + segment * CHANNELS + channel, inside) + eps)
+        of_bias += plain
+    tl.store(dweight + channel, of_weight, mask=inside)
+    tl.store(dbias + channel, of_bias, mask=inside)
+
+
+@triton.jit(do_not_specialize=VARYING)
+def input_gradients(
+    x,
+    dy,
+    won,
+    dx,
+    dresidual,
+    mean,
+    variance,
+    weight,
+    totals,
+    eps,
+    first,
+    second,
+    rows,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """`totals` is None in eval mode, where the statistics do not depend on `x`."""
+    channel, place, inside, count = _tile(first, second, rows, CHANNELS, ROWS, BLOCK)
+    own, is_channel = tl.program_id(1) * CHANNELS + channel, channel < CHANNELS
+    inverse = tl.rsqrt(_floats(variance + own, is_channel) + eps)
+    g = _passed(dy, won, place, inside)
+    if dresidual is not None:
+        tl.store(dresidual + place, g, mask=inside)
+    if totals is not None:
+        own_totals = totals + 2 * tl.program_id(1) * CHANNELS + channel
+        slope = _floats(own_totals + CHANNELS, is_channel) * inverse * inverse / count
+        u = _floats(x + place, inside) - _floats(mean + own, is_channel)
+        g -= _floats(own_totals, is_channel) / count + slope * u
+    tl.store(dx + place, g * (inverse * _floats(weight + channel, is_channel)), mask=inside)
