@@ -37,7 +37,9 @@ def compiled(program, *arguments, grid, warmup, **options):
     given = dict(zip(program.arg_names, arguments, strict=False)) | options
     constants = {p.name: given[p.name] for p in program.params if p.is_constexpr or given[p.name] is None}
     types = {name: "constexpr" if name in constants else mangle_type(given[name]) for name in program.arg_names}
-    aligned = {(place,): [["tt.divisibility", 16]] for place, kind in enumerate(types.values()) if "*" in kind}
+    sizes = [p.name for p in program.params if types[p.name] == "i32" and not p.do_not_specialize]
+    multiples = [name for name in types if "*" in types[name] or (name in sizes and given[name] % 16 == 0)]
+    aligned = {(program.arg_names.index(name),): [["tt.divisibility", 16]] for name in multiples}
     source = triton.compiler.ASTSource(program, types, constants, aligned)
     return triton.compile(source, target=GPUTarget("cuda", 90, 32))
 
@@ -102,7 +104,7 @@ def few_programs(monkeypatch):
     """The interpreter is slow with many. Each part of a sum then also takes several turns."""
     monkeypatch.setattr(triton_kernels, "TILE", 2**15)
     monkeypatch.setattr(triton_norm, "PARTS", 2)
-    monkeypatch.setattr(triton_norm, "SUM_ROWS", 256)
+    monkeypatch.setattr(triton_norm, "ROWS", 256)
     monkeypatch.setattr(triton_norm, "TOTAL_CHANNELS", 32)
 
 

@@ -14,32 +14,31 @@ from backbone.kernels.library import channels_last, refuse_second_order
 MAX_SEGMENTS = 3
 MAX_VALUES = 2**30  # places are 32-bit
 PARTS = 128  # the most that a segment's sums are split into
-SUM_ROWS, SUM_CHANNELS = 64, 32  # what a program adds at once
+ROWS, CHANNELS = 64, 32  # what a program holds at once, unless it needs whole rows
 TOTAL_CHANNELS = 8  # for which a program adds up the parts
 
 
 class _Launches:
-    """The grids and the shared arguments of the programs, for these maps. `options` are those of `select_options`."""
+    """The grids and the shared arguments of the programs, for these maps and segments."""
 
-    def __init__(self, x: Tensor, sizes: Sequence[int], options: dict[str, Any]) -> None:
+    def __init__(self, x: Tensor, sizes: Sequence[int]) -> None:
         self.segments, self.channels, pixels = len(sizes), x.shape[1], x.shape[2] * x.shape[3]
         ends = [pixels * end for end in accumulate(sizes)]
-        self.ends = ends + ends[-1:] * (MAX_SEGMENTS - len(ends))
-        self.parts = min(PARTS, cdiv(pixels * max(sizes), SUM_ROWS))
+        self.ends, self.longest = ends + ends[-1:] * (MAX_SEGMENTS - len(ends)), pixels * max(sizes)
+        self.tiles_grid = cdiv(self.longest, ROWS), cdiv(self.channels, CHANNELS), self.segments
+        self.tiles = {"channels": self.channels, "ROWS": ROWS, "BLOCK": CHANNELS}
+        self.parts = min(PARTS, self.tiles_grid[0])
         self.totals_grid = (cdiv(self.channels, TOTAL_CHANNELS),)
-        self.totals = {"SEGMENTS": self.segments, "CHANNELS": self.channels, "PARTS": PARTS, "BLOCK": TOTAL_CHANNELS}
-        self.tiles_grid = cdiv(pixels * max(sizes), options["ROWS"]), self.segments
-        self.tiles = {name: options[name] for name in ("CHANNELS", "ROWS", "BLOCK")}
+        self.totals = {"channels": self.channels, "SEGMENTS": self.segments, "PARTS": PARTS, "BLOCK": TOTAL_CHANNELS}
 
     def sums(self, x: Tensor, dy: Tensor | None = None, won: Tensor | None = None, mean: Any = None) -> Tensor:
         sums = x.new_empty(self.segments, self.parts, 2, self.channels, dtype=torch.float32)
-        grid = self.parts, cdiv(self.channels, SUM_CHANNELS), self.segments
-        programs.sum_parts[grid](x, dy, won, mean, sums, *self.ends, self.channels, SUM_ROWS, SUM_CHANNELS)
+        programs.sum_parts[(self.parts, *self.tiles_grid[1:])](x, dy, won, mean, sums, *self.ends, **self.tiles)
         return sums
 
 
 class Normalisation(torch.autograd.Function):
-    """`norm` on each segment of channels-last maps, plus `residual`, then the activation."""
+    """`norm` on each segment of channels-last maps, plus `residual`, then the activation, as in `select_options`."""
 
     @staticmethod
     def forward(
@@ -53,7 +52,7 @@ class Normalisation(torch.autograd.Function):
         k: int | None,
         options: dict[str, Any],
     ) -> Tensor:
-        launch, out, learns = _Launches(x, sizes, options), torch.empty_like(x), any(ctx.needs_input_grad)
+        launch, out, learns = _Launches(x, sizes), torch.empty_like(x), any(ctx.needs_input_grad)
         won = torch.empty_like(x, dtype=torch.int8) if learns and (k or options["RELU"]) else None
         running: Any = norm.running_mean, norm.running_var
         with torch.cuda.device_of(x):
@@ -65,7 +64,7 @@ class Normalisation(torch.autograd.Function):
                 )
             else:  # a later pass may change them before the backward one
                 moments = [values.clone() for values in running] if learns else running
-            programs.normalise[launch.tiles_grid](
+            programs.normalise[cdiv(launch.longest, options["ROWS"]), len(sizes)](
                 x, residual, out, won, *moments, weight, bias, float(norm.eps), k, *launch.ends, **options
             )
         ctx.save_for_backward(x, weight, won, *moments)

@@ -12,13 +12,21 @@ import triton.language as tl
 
 from backbone.kernels.triton_programs import keys_of, kth_key
 
-VARYING = ["first", "second", "rows", "parts", "k"]  # one compilation for each width, whatever the batch
+VARYING = ["first", "second", "rows", "parts", "k"]  # no compilation depends on the batch
 
 
 @triton.jit
 def _bounds(segment, first, second, rows):
     start = tl.where(segment == 0, 0, tl.where(segment == 1, first, second))
     return start, tl.where(segment == 0, first, tl.where(segment == 1, second, rows))
+
+
+@triton.jit
+def _tile(top, end, channel, channels, ROWS: tl.constexpr):
+    """The places of these channels in the rows from `top`, and which of them exist."""
+    row = top + tl.arange(0, ROWS)[:, None]
+    # Four values at a time, whatever their type: threads then hold the same places of every tensor.
+    return tl.max_contiguous(row * channels + channel, [1, 4]), (row < end) & (channel < channels)
 
 
 @triton.jit
@@ -36,9 +44,7 @@ def _passed(dy, won, place, inside):
 
 
 @triton.jit(do_not_specialize=VARYING)
-def sum_parts(
-    x, dy, won, mean, sums, first, second, rows, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
-):
+def sum_parts(x, dy, won, mean, sums, first, second, rows, channels, ROWS: tl.constexpr, BLOCK: tl.constexpr):
     """The sums of g and of g u, where u is x less a centre.
 
     Backward, g is the gradient and the centre is the mean. Forward, without `dy`, g is u, and the centre is the
@@ -47,32 +53,31 @@ def sum_parts(
     part, parts, segment = tl.program_id(0), tl.num_programs(0), tl.program_id(2)
     start, end = _bounds(segment, first, second, rows)
     channel = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    is_channel = channel < CHANNELS
+    is_channel = channel < channels
     if dy is None:
-        centre = _floats(x + start * CHANNELS + channel, is_channel)
+        centre = _floats(x + start * channels + channel, is_channel)
     else:
-        centre = _floats(mean + segment * CHANNELS + channel, is_channel)
+        centre = _floats(mean + segment * channels + channel, is_channel)
     plain, products = tl.zeros((ROWS, BLOCK), tl.float32), tl.zeros((ROWS, BLOCK), tl.float32)
     top = start + part * ROWS
     while top < end:
-        row = top + tl.arange(0, ROWS)[:, None]
-        place, inside = row * CHANNELS + channel[None, :], (row < end) & is_channel[None, :]
+        place, inside = _tile(top, end, channel[None, :], channels, ROWS)
         u = tl.where(inside, _floats(x + place, inside) - centre[None, :], 0.0)
         g = u if dy is None else _passed(dy, won, place, inside)
         plain += g
         products += g * u
         top += parts * ROWS
-    own = sums + (segment * parts + part) * 2 * CHANNELS + channel
+    own = sums + (segment * parts + part) * 2 * channels + channel
     tl.store(own, tl.sum(plain, axis=0), mask=is_channel)
-    tl.store(own + CHANNELS, tl.sum(products, axis=0), mask=is_channel)
+    tl.store(own + channels, tl.sum(products, axis=0), mask=is_channel)
 
 
 @triton.jit
-def _totals(sums, segment, parts, channel, CHANNELS: tl.constexpr, PARTS: tl.constexpr):
+def _totals(sums, segment, parts, channel, channels, PARTS: tl.constexpr):
     part = tl.arange(0, PARTS)[:, None]
-    own = sums + (segment * parts + part) * 2 * CHANNELS + channel[None, :]
-    inside = (part < parts) & (channel[None, :] < CHANNELS)
-    return tl.sum(_floats(own, inside), axis=0), tl.sum(_floats(own + CHANNELS, inside), axis=0)
+    own = sums + (segment * parts + part) * 2 * channels + channel[None, :]
+    inside = (part < parts) & (channel[None, :] < channels)
+    return tl.sum(_floats(own, inside), axis=0), tl.sum(_floats(own + channels, inside), axis=0)
 
 
 @triton.jit(do_not_specialize=VARYING)
@@ -89,24 +94,24 @@ def statistics(
     first,
     second,
     rows,
+    channels,
     SEGMENTS: tl.constexpr,
-    CHANNELS: tl.constexpr,
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     """Each segment's mean and variance, which enter the running statistics in order."""
     channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside = channel < CHANNELS
+    inside = channel < channels
     kept_mean, kept_variance = _floats(running_mean + channel, inside), _floats(running_var + channel, inside)
     for segment in tl.static_range(SEGMENTS):
         start, end = _bounds(segment, first, second, rows)
         count = (end - start).to(tl.float32)
-        total, squares = _totals(sums, segment, parts, channel, CHANNELS, PARTS)
+        total, squares = _totals(sums, segment, parts, channel, channels, PARTS)
         offset = total / count
-        own_mean = _floats(x + start * CHANNELS + channel, inside) + offset
+        own_mean = _floats(x + start * channels + channel, inside) + offset
         own_variance = tl.abs(squares / count - offset * offset)
-        tl.store(mean + segment * CHANNELS + channel, own_mean, mask=inside)
-        tl.store(variance + segment * CHANNELS + channel, own_variance, mask=inside)
+        tl.store(mean + segment * channels + channel, own_mean, mask=inside)
+        tl.store(variance + segment * channels + channel, own_variance, mask=inside)
         kept_mean += momentum * (own_mean - kept_mean)
         kept_variance += momentum * (own_variance * count / (count - 1) - kept_variance)
     tl.debug_barrier()  # several threads may hold one channel: all have read it before one writes
@@ -114,14 +119,6 @@ def statistics(
     tl.store(running_var + channel, kept_variance, mask=inside)
     if batches is not None:
         tl.store(batches, tl.load(batches) + SEGMENTS, mask=tl.program_id(0) == 0)
-
-
-@triton.jit
-def _tile(first, second, rows, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
-    """This program's whole rows: their channels, places, which of those exist, and their segment's size."""
-    start, end = _bounds(tl.program_id(1), first, second, rows)
-    row, channel = start + tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)[None, :]
-    return channel, row * CHANNELS + channel, (row < end) & (channel < CHANNELS), end - start
 
 
 @triton.jit(do_not_specialize=VARYING)
@@ -146,7 +143,9 @@ def normalise(
     BLOCK: tl.constexpr,
 ):
     """The output. Winners are chosen among the values as rounded to its type; `won` marks them."""
-    channel, place, inside, _ = _tile(first, second, rows, CHANNELS, ROWS, BLOCK)
+    start, end = _bounds(tl.program_id(1), first, second, rows)
+    channel = tl.arange(0, BLOCK)[None, :]
+    place, inside = _tile(start + tl.program_id(0) * ROWS, end, channel, CHANNELS, ROWS)
     own, is_channel = tl.program_id(1) * CHANNELS + channel, channel < CHANNELS
     scale = _floats(weight + channel, is_channel) * tl.rsqrt(_floats(variance + own, is_channel) + eps)
     y = (_floats(x + place, inside) - _floats(mean + own, is_channel)) * scale + _floats(bias + channel, is_channel)
@@ -174,20 +173,20 @@ def parameter_gradients(
     dbias,
     eps,
     parts,
+    channels,
     SEGMENTS: tl.constexpr,
-    CHANNELS: tl.constexpr,
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     """Each segment's `totals` of the sums, and from all of them the gradients of the weight and the bias."""
     channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside = channel < CHANNELS
+    inside = channel < channels
     of_weight, of_bias = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
     for segment in tl.static_range(SEGMENTS):
-        plain, products = _totals(sums, segment, parts, channel, CHANNELS, PARTS)
-        tl.store(totals + 2 * segment * CHANNELS + channel, plain, mask=inside)
-        tl.store(totals + (2 * segment + 1) * CHANNELS + channel, products, mask=inside)
-        of_weight += products * tl.rsqrt(_floats(variance + segment * CHANNELS + channel, inside) + eps)
+        plain, products = _totals(sums, segment, parts, channel, channels, PARTS)
+        tl.store(totals + 2 * segment * channels + channel, plain, mask=inside)
+        tl.store(totals + (2 * segment + 1) * channels + channel, products, mask=inside)
+        of_weight += products * tl.rsqrt(_floats(variance + segment * channels + channel, inside) + eps)
         of_bias += plain
     tl.store(dweight + channel, of_weight, mask=inside)
     tl.store(dbias + channel, of_bias, mask=inside)
@@ -208,20 +207,22 @@ def input_gradients(
     first,
     second,
     rows,
-    CHANNELS: tl.constexpr,
+    channels,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     """`totals` is None in eval mode, where the statistics do not depend on `x`."""
-    channel, place, inside, count = _tile(first, second, rows, CHANNELS, ROWS, BLOCK)
-    own, is_channel = tl.program_id(1) * CHANNELS + channel, channel < CHANNELS
+    segment, channel = tl.program_id(2), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    start, end = _bounds(segment, first, second, rows)
+    place, inside = _tile(start + tl.program_id(0) * ROWS, end, channel, channels, ROWS)
+    own, is_channel, count = segment * channels + channel, channel < channels, end - start
     inverse = tl.rsqrt(_floats(variance + own, is_channel) + eps)
     g = _passed(dy, won, place, inside)
     if dresidual is not None:
         tl.store(dresidual + place, g, mask=inside)
     if totals is not None:
-        own_totals = totals + 2 * tl.program_id(1) * CHANNELS + channel
-        slope = _floats(own_totals + CHANNELS, is_channel) * inverse * inverse / count
+        own_totals = totals + 2 * segment * channels + channel
+        slope = _floats(own_totals + channels, is_channel) * inverse * inverse / count
         u = _floats(x + place, inside) - _floats(mean + own, is_channel)
         g -= _floats(own_totals, is_channel) / count + slope * u
     tl.store(dx + place, g * (inverse * _floats(weight + channel, is_channel)), mask=inside)
