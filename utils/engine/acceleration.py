@@ -101,8 +101,11 @@ def _one_layer(layers: nn.Sequential, x: Tensor, kernels: ops.Kernels | None, pr
     x = x.clone().requires_grad_()
     with ops.execution(kernels=kernels, precision=precision), ops.autocast(x):
         out = ops.conv_norm(x, layers[0], layers[1], (3, 5), activation=layers[2]).float()
+        with torch.no_grad():
+            evaluated = ops.conv_norm(x, layers[0], layers[1].eval(), activation=layers[2])
     names = ("input gradient", "weight gradient", "scale gradient", "shift gradient")
     gradients = dict(
         zip(names, torch.autograd.grad((out + out.square()).sum(), [x, *layers.parameters()]), strict=True)
     )
-    return {"output": out.detach(), "running variance": layers.get_buffer("1.running_var"), **gradients}
+    outputs = {"output": out.detach(), "output in eval mode": evaluated.float()}
+    return {**outputs, "running variance": layers.get_buffer("1.running_var"), **gradients}
