@@ -12,6 +12,7 @@ Each takes --help. With --model and --dataset, --help adds their own flags.
 """
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -38,13 +39,18 @@ def dispatch(argv: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     try:
-        return dispatch([str(word) for word in (sys.argv[1:] if argv is None else argv)])
+        status = dispatch([str(word) for word in (sys.argv[1:] if argv is None else argv)])
+        sys.stdout.flush()
+        return status
     except Refusal as refusal:
         print(f"error: {' '.join(str(refusal).splitlines())}", file=sys.stderr)
         return refusal.status
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # as after `| head`; what is still buffered must not fail again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
 
 
 if __name__ == "__main__":

@@ -159,3 +159,10 @@ def test_help_imports_no_torch_and_a_method_adds_its_flags(sarl):
     )
     assert all(flag in sarl("--model sarl --help").out for flag in ("--op_weight", "--kw_local"))
     assert "did you mean sweep?" in sarl("swep").err
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback():
+    command = [sys.executable, "main.py", "report", "docs/results/short"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert (run.stderr.read(), run.wait()) == (b"", 141)
