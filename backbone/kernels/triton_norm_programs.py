@@ -4,8 +4,7 @@ Each direction takes three launches: sums over parts of each segment, their tota
 atomically, so results repeat. The segments end at the rows `first`, `second` and `rows`.
 """
 
-# Triton would take an annotation as the type to compile for.
-# mypy: allow-untyped-defs, allow-incomplete-defs
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -16,13 +15,13 @@ VARYING = ["first", "second", "rows", "parts", "k"]  # no compilation depends on
 
 
 @triton.jit
-def _bounds(segment, first, second, rows):
+def _bounds(segment: tl.tensor, first: tl.tensor, second: tl.tensor, rows: tl.tensor) -> Any:
     start = tl.where(segment == 0, 0, tl.where(segment == 1, first, second))
     return start, tl.where(segment == 0, first, tl.where(segment == 1, second, rows))
 
 
 @triton.jit
-def _tile(top, end, channel, channels, ROWS: tl.constexpr):
+def _tile(top: tl.tensor, end: tl.tensor, channel: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr) -> Any:
     """The places of these channels in the rows from `top`, and which of them exist."""
     row = top + tl.arange(0, ROWS)[:, None]
     # Four values at a time, whatever their type: threads then hold the same places of every tensor.
@@ -30,12 +29,12 @@ def _tile(top, end, channel, channels, ROWS: tl.constexpr):
 
 
 @triton.jit
-def _floats(pointer, inside):
+def _floats(pointer: tl.tensor, inside: tl.tensor) -> Any:
     return tl.load(pointer, mask=inside, other=0).to(tl.float32)
 
 
 @triton.jit
-def _passed(dy, won, place, inside):
+def _passed(dy: tl.tensor, won: tl.tensor, place: tl.tensor, inside: tl.tensor) -> Any:
     """The gradient behind the activation."""
     gradient = _floats(dy + place, inside)
     if won is not None:
@@ -44,7 +43,19 @@ def _passed(dy, won, place, inside):
 
 
 @triton.jit(do_not_specialize=VARYING)
-def sum_parts(x, dy, won, mean, sums, first, second, rows, channels, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+def sum_parts(
+    x: tl.tensor,
+    dy: tl.tensor,
+    won: tl.tensor,
+    mean: tl.tensor,
+    sums: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     """The sums of g and of g u, where u is x less a centre.
 
     Backward, g is the gradient and the centre is the mean. Forward, without `dy`, g is u, and the centre is the
@@ -73,7 +84,9 @@ def sum_parts(x, dy, won, mean, sums, first, second, rows, channels, ROWS: tl.co
 
 
 @triton.jit
-def _totals(sums, segment, parts, channel, channels, PARTS: tl.constexpr):
+def _totals(
+    sums: tl.tensor, segment: tl.tensor, parts: tl.tensor, channel: tl.tensor, channels: tl.tensor, PARTS: tl.constexpr
+) -> Any:
     part = tl.arange(0, PARTS)[:, None]
     own = sums + (segment * parts + part) * 2 * channels + channel[None, :]
     inside = (part < parts) & (channel[None, :] < channels)
@@ -82,23 +95,23 @@ def _totals(sums, segment, parts, channel, channels, PARTS: tl.constexpr):
 
 @triton.jit(do_not_specialize=VARYING)
 def statistics(
-    x,
-    sums,
-    mean,
-    variance,
-    running_mean,
-    running_var,
-    batches,
-    momentum,
-    parts,
-    first,
-    second,
-    rows,
-    channels,
+    x: tl.tensor,
+    sums: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    running_mean: tl.tensor,
+    running_var: tl.tensor,
+    batches: tl.tensor,
+    momentum: tl.tensor,
+    parts: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
     SEGMENTS: tl.constexpr,
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """Each segment's mean and variance, which enter the running statistics in order."""
     channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = channel < channels
@@ -123,25 +136,25 @@ def statistics(
 
 @triton.jit(do_not_specialize=VARYING)
 def normalise(
-    x,
-    residual,
-    out,
-    won,
-    mean,
-    variance,
-    weight,
-    bias,
-    eps,
-    k,
-    first,
-    second,
-    rows,
+    x: tl.tensor,
+    residual: tl.tensor,
+    out: tl.tensor,
+    won: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    eps: tl.tensor,
+    k: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    rows: tl.tensor,
     CHANNELS: tl.constexpr,
     RELU: tl.constexpr,
     BITS: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """The output. Winners are chosen among the values as rounded to its type; `won` marks them."""
     start, end = _bounds(tl.program_id(1), first, second, rows)
     channel = tl.arange(0, BLOCK)[None, :]
@@ -166,18 +179,18 @@ def normalise(
 
 @triton.jit(do_not_specialize=VARYING)
 def parameter_gradients(
-    sums,
-    variance,
-    totals,
-    dweight,
-    dbias,
-    eps,
-    parts,
-    channels,
+    sums: tl.tensor,
+    variance: tl.tensor,
+    totals: tl.tensor,
+    dweight: tl.tensor,
+    dbias: tl.tensor,
+    eps: tl.tensor,
+    parts: tl.tensor,
+    channels: tl.tensor,
     SEGMENTS: tl.constexpr,
     PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """Each segment's `totals` of the sums, and from all of them the gradients of the weight and the bias."""
     channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = channel < channels
@@ -194,23 +207,23 @@ def parameter_gradients(
 
 @triton.jit(do_not_specialize=VARYING)
 def input_gradients(
-    x,
-    dy,
-    won,
-    dx,
-    dresidual,
-    mean,
-    variance,
-    weight,
-    totals,
-    eps,
-    first,
-    second,
-    rows,
-    channels,
+    x: tl.tensor,
+    dy: tl.tensor,
+    won: tl.tensor,
+    dx: tl.tensor,
+    dresidual: tl.tensor,
+    mean: tl.tensor,
+    variance: tl.tensor,
+    weight: tl.tensor,
+    totals: tl.tensor,
+    eps: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """`totals` is None in eval mode, where the statistics do not depend on `x`."""
     segment, channel = tl.program_id(2), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     start, end = _bounds(segment, first, second, rows)

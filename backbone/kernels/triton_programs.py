@@ -1,7 +1,6 @@
 """k-WTA in Triton. The programs see floats as integers of the same width, so they cannot round."""
 
-# Triton would take an annotation as the type to compile for.
-# mypy: allow-untyped-defs, allow-incomplete-defs
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -10,7 +9,7 @@ LOWEST = tl.constexpr(-(2**31))  # below the key of any float
 
 
 @triton.jit
-def keys_of(bits, inside, BITS: tl.constexpr):
+def keys_of(bits: tl.tensor, inside: tl.tensor, BITS: tl.constexpr) -> Any:
     """Integers that are ordered as the floats with these bits are. Both zeros have the key 0, and NaN is on top."""
     magnitude = bits & ((1 << (BITS - 1)) - 1)
     negative = (bits < 0) & (magnitude <= (0xFF << (BITS - 9)))
@@ -18,7 +17,15 @@ def keys_of(bits, inside, BITS: tl.constexpr):
 
 
 @triton.jit
-def _load(x, row, is_row, start, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):
+def _load(
+    x: tl.tensor,
+    row: tl.tensor,
+    is_row: tl.tensor,
+    start: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    BITS: tl.constexpr,
+) -> Any:
     """A block's bits and keys, where they lie, and which of them exist."""
     channel = start + tl.arange(0, BLOCK)[None, :]
     place, inside = row * CHANNELS + channel, is_row & (channel < CHANNELS)
@@ -27,7 +34,16 @@ def _load(x, row, is_row, start, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BI
 
 
 @triton.jit
-def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, BITS: tl.constexpr):
+def _count(
+    level: tl.tensor,
+    keys: tl.tensor,
+    x: tl.tensor,
+    row: tl.tensor,
+    is_row: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    BITS: tl.constexpr,
+) -> Any:
     """How many of each row's keys reach its `level`. `keys` are the first block's, which stay in registers."""
     reached = (keys >= level[:, None]).to(tl.int32)
     for start in range(BLOCK, CHANNELS, BLOCK):
@@ -38,17 +54,17 @@ def _count(level, keys, x, row, is_row, CHANNELS: tl.constexpr, BLOCK: tl.conste
 
 @triton.jit
 def kth_key(
-    keys,
-    x,
-    row,
-    is_row,
-    k,
+    keys: tl.tensor,
+    x: tl.tensor,
+    row: tl.tensor,
+    is_row: tl.tensor,
+    k: tl.tensor,
     CHANNELS: tl.constexpr,
     RELU: tl.constexpr,
     BITS: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> Any:
     """The highest level that k keys of each row reach, and at least 0 if `RELU`: found bit by bit, the sign first."""
     threshold = tl.zeros((ROWS,), tl.int32)
     if RELU:  # count first: with fewer than k positive values in each row, it is 0
@@ -68,17 +84,17 @@ def kth_key(
 
 @triton.jit(do_not_specialize=["rows", "k"])  # one compilation for each width, whatever the batch
 def select(
-    x,
-    out,
-    won,
-    rows,
-    k,
+    x: tl.tensor,
+    out: tl.tensor,
+    won: tl.tensor,
+    rows: tl.tensor,
+    k: tl.tensor,
     CHANNELS: tl.constexpr,
     RELU: tl.constexpr,
     BITS: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     """Zero what lies below each row's k-th largest value, or below 0 if `RELU`. `won` marks what stays."""
     row = (tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     is_row = row < rows
@@ -92,7 +108,7 @@ def select(
 
 
 @triton.jit
-def pass_winners(gradient, won, out, size, BLOCK: tl.constexpr):
+def pass_winners(gradient: tl.tensor, won: tl.tensor, out: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
     """The gradient where `won`, and 0 elsewhere."""
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = place < size
