@@ -23,9 +23,12 @@ class TritonKernels(Kernels):
     With `fused_norm`, BatchNorm and the sum are part of the activation's kernel.
     """
 
+    name = "triton k-WTA"
+
     def __init__(self, device: torch.device, fused_norm: bool = True) -> None:
-        self.eligible, self.fused_norm = Eligibility(device.type), fused_norm
-        self.name = "triton k-WTA" + "+fused_norm" * fused_norm
+        self.device_type, self.fused_norm = device.type, fused_norm
+        self.eligible = Eligibility(device.type)
+        self.name += "+fused_norm" * fused_norm
 
     def normalise(
         self, x: Tensor, norm: nn.BatchNorm2d, segments: Segments, residual: Tensor | None, selection: Selection
