@@ -98,7 +98,8 @@ def _text(entry: Entry) -> str:
 def _markdown(entry: Entry) -> str:
     parts = [f"## {entry.name}\n\n{entry.title}"]
     for paragraph in entry.paragraphs:
-        text = re.sub(r"^([A-Z]\w+):", r"**\1.**", re.sub(r"(?<![`\w])(--\w+)", r"`\1`", paragraph))
+        text = re.sub(r"`([^`]*)`|(?<!\w)(--\w+)", r"`\1\2`", paragraph)  # flags become code, unless they are in code
+        text = re.sub(r"^([A-Z]\w+):", r"**\1.**", text)
         bullet = text.startswith("- ")
         gap = "" if bullet and parts[-1].lstrip().startswith("- ") else "\n"
         parts.append(gap + textwrap.fill(text, 120, subsequent_indent="  " * bullet, break_on_hyphens=False))
