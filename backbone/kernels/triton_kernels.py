@@ -41,7 +41,9 @@ class TritonKernels(Kernels):
             return None
         options = select_options(x.shape[1], bool(selection.relu), x.dtype)
         residual = None if residual is None else channels_last(residual)
-        return Normalisation.apply(x, residual, norm.weight, norm.bias, norm, sizes, selection.k, options)
+        return Normalisation.apply(
+            x, residual, norm.weight, norm.bias, norm, sizes, selection.k, options, torch.is_grad_enabled()
+        )
 
     def k_winners(self, x: Tensor, k: int, relu: bool) -> Tensor | None:
         if not (self.eligible.is_ordinary(x) and 1 <= k <= x.shape[1] and x.movedim(1, -1).is_contiguous()):

@@ -51,8 +51,9 @@ class Normalisation(torch.autograd.Function):
         sizes: Sequence[int],
         k: int | None,
         options: dict[str, Any],
+        grad_enabled: bool,  # in the caller: `needs_input_grad` does not tell
     ) -> Tensor:
-        launch, out, learns = _Launches(x, sizes), torch.empty_like(x), any(ctx.needs_input_grad)
+        launch, out, learns = _Launches(x, sizes), torch.empty_like(x), grad_enabled and any(ctx.needs_input_grad)
         won = torch.empty_like(x, dtype=torch.int8) if learns and (k or options["RELU"]) else None
         running: Any = norm.running_mean, norm.running_var
         with torch.cuda.device_of(x):
@@ -87,4 +88,4 @@ class Normalisation(torch.autograd.Function):
             programs.input_gradients[launch.tiles_grid](
                 x, dy, won, dx, dresidual, *per_channel, ctx.eps, *launch.ends, **launch.tiles
             )
-        return dx, dresidual, dweight, dbias, None, None, None, None
+        return dx, dresidual, dweight, dbias, None, None, None, None, None
