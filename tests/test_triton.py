@@ -63,6 +63,7 @@ def test_all_that_is_launched_compiles_for_sm_90(channels, selection, dtype, tra
         if out is not None:
             with_gradients(out, x)
     assert [".target sm_90" in program.asm["ptx"] for program in programs] == [True] * launches
+    assert all(program.asm["cubin"] for program in programs)
 
 
 @pytest.fixture
