@@ -3,3 +3,6 @@
 - {when: {dataset: [seq-cifar100, gcil-cifar100]}, source: choice, note: as on seq-cifar10, set: {lr: 0.03}}
 - {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03}}
 - {when: {protocol: online}, source: published, note: as in VR-MCL's code, set: {reservoir: 1}}
+- {when: {dataset: seq-mnist}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.1, minibatch_size: 128}}
+- {when: {dataset: [perm-mnist, rot-mnist]}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.1}}
+- {when: {dataset: rot-mnist, buffer_size: 500}, source: published, set: {lr: 0.3}}

@@ -1,3 +1,7 @@
 - {when: {dataset: seq-cifar10}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03, alpha: 0.3}}
 - {when: {dataset: seq-cifar100}, source: published, for: {buffer_size: 500, n_tasks: 10}, set: {lr: 0.03, alpha: 0.3}}
 - {when: {dataset: seq-tinyimg}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03, alpha: 0.1}}
+- {when: {dataset: seq-mnist}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03, alpha: 0.2}}
+- {when: {dataset: seq-mnist, buffer_size: 500}, source: published, set: {alpha: 1, minibatch_size: 128}}
+- {when: {dataset: [perm-mnist, rot-mnist]}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.2, alpha: 1}}
+- {when: {dataset: rot-mnist, buffer_size: 500}, source: published, set: {alpha: 0.5}}

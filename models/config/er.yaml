@@ -1,3 +1,6 @@
 - {when: {dataset: [seq-cifar10, seq-tinyimg, gcil-cifar100]}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.1}}
 - {when: {dataset: seq-cifar100}, source: published, for: {buffer_size: 500, n_tasks: 10}, set: {lr: 0.1}}
 - {when: {dataset: seq-tinyimg, buffer_size: 500}, source: published, set: {lr: 0.03}}
+- {when: {dataset: seq-mnist}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.01}}
+- {when: {dataset: seq-mnist, buffer_size: 500}, source: published, set: {lr: 0.1}}
+- {when: {dataset: [perm-mnist, rot-mnist]}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.2}}

@@ -2,3 +2,5 @@
 - {when: {dataset: seq-tinyimg}, source: published, set: {lr: 0.03, e_lambda: 25, gamma: 1}}
 - {when: {dataset: [seq-cifar100, gcil-cifar100]}, source: choice, note: as on seq-cifar10, set: {lr: 0.03, e_lambda: 10, gamma: 1}}
 - {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03, e_lambda: 10, gamma: 1}}
+- {when: {dataset: seq-mnist}, source: published, set: {lr: 0.03, e_lambda: 90, gamma: 1}}
+- {when: {dataset: [perm-mnist, rot-mnist]}, source: published, set: {lr: 0.1, e_lambda: 0.7, gamma: 1}}

@@ -1,3 +1,7 @@
 - {when: {dataset: [seq-cifar10, seq-tinyimg]}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03}}
 - {when: {dataset: [seq-cifar100, gcil-cifar100]}, source: choice, note: as on seq-cifar10, set: {lr: 0.03}}
 - {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03}}
+- {when: {dataset: seq-mnist}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.03, batch_size: 128}}
+- {when: {dataset: seq-mnist, buffer_size: 500}, source: published, set: {lr: 0.1}}
+- {when: {dataset: perm-mnist}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.1}}
+- {when: {dataset: rot-mnist}, source: published, for: {buffer_size: [200, 500]}, set: {lr: 0.2}}

@@ -1,3 +1,5 @@
 - {when: {dataset: [seq-cifar10, gcil-cifar100]}, source: published, set: {lr: 0.1}}
 - {when: {dataset: seq-cifar100}, source: published, for: {n_tasks: 10}, set: {lr: 0.03}}
 - {when: {dataset: seq-tinyimg}, source: published, set: {lr: 0.03}}
+- {when: {dataset: seq-mnist}, source: published, set: {lr: 0.03}}
+- {when: {dataset: [perm-mnist, rot-mnist]}, source: published, set: {lr: 0.2}}

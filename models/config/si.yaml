@@ -1,3 +1,6 @@
 - {when: {dataset: [seq-cifar10, seq-tinyimg]}, source: published, set: {lr: 0.03, c: 0.5, xi: 1}}
 - {when: {dataset: [seq-cifar100, gcil-cifar100]}, source: choice, note: as on seq-cifar10, set: {lr: 0.03, c: 0.5, xi: 1}}
 - {when: {protocol: online}, source: choice, note: no published value, set: {lr: 0.03, c: 0.5, xi: 1}}
+- {when: {dataset: seq-mnist}, source: published, set: {lr: 0.1, c: 1, xi: 0.9}}
+- {when: {dataset: perm-mnist}, source: published, set: {lr: 0.1, c: 0.5, xi: 1}}
+- {when: {dataset: rot-mnist}, source: published, set: {lr: 0.1, c: 1, xi: 1}}
