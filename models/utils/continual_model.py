@@ -4,13 +4,16 @@ import functools
 import inspect
 import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from datasets.utils.continual_dataset import ContinualDataset
+from models.utils.introspection import nets_behind_forward, training_new_parameters
+from utils.errors import notice
 
 
 @functools.cache
@@ -18,6 +21,14 @@ def _parameter_names(function: Callable[..., Any]) -> frozenset[str] | None:
     """None if the function takes any keyword."""
     parameters = inspect.signature(function).parameters
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else frozenset(parameters)
+
+
+@functools.cache
+def _note_unclear_net(method: type, count: int) -> None:
+    notice(
+        f"{method.__name__}.forward runs {count} backbones, so features and exported weights are those of self.net: "
+        "define scored_net() to choose another"
+    )
 
 
 class ContinualModel(nn.Module):
@@ -33,6 +44,8 @@ class ContinualModel(nn.Module):
     # Whether `observe` may be replayed from a CUDA graph: once the buffer is full, it has fixed shapes, reads nothing
     # back to the host and changes only tensors, in place. Each class says so for itself; this is not inherited.
     CAPTURABLE = False
+
+    _learning = False  # within `observe` or a hook around it, where the default `scored_net` is the net that trains
 
     def __init__(
         self, backbone: Any, loss: Callable[..., Tensor], args: Namespace, transform: Any, dataset: Any = None
@@ -80,12 +93,22 @@ class ContinualModel(nn.Module):
     def end_eval(self, dataset: ContinualDataset, accs: Any) -> None:
         """Called with the Class-IL and the Task-IL accuracy on each task so far."""
 
+    def scored_net(self) -> nn.Module:
+        """The backbone that is scored, analysed and exported. If only `forward` is overridden, it is what that runs."""
+        if self._learning or type(self).forward is ContinualModel.forward:
+            return self.net
+        with self._while_learning():
+            nets = nets_behind_forward(self)
+        if len(nets) != 1:
+            _note_unclear_net(type(self), len(nets))
+        return nets[0] if len(nets) == 1 else self.net
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.net(x)
+        return self.scored_net()(x)
 
     def features(self, x: Tensor) -> Tensor:
         """The representation behind `forward`, which `analyze` draws."""
-        return self.net(x, returnt="features")
+        return self.scored_net()(x, returnt="features")
 
     def task_report(self) -> dict[str, Any]:
         """Plain values about the task just ended, for `method` in the result."""
@@ -126,11 +149,13 @@ class ContinualModel(nn.Module):
         self.n_classes_current_task = self.n_seen_classes - self.n_past_classes
         self.task_iteration = 0
         self.opt = self.get_optimizer()
-        self.begin_task(dataset)
+        with self._while_learning(), training_new_parameters(self):
+            self.begin_task(dataset)
 
     def meta_begin_epoch(self, epoch: int, dataset: ContinualDataset) -> None:
         self.epoch_iteration = 0
-        self.begin_epoch(epoch, dataset)
+        with self._while_learning(), training_new_parameters(self):
+            self.begin_epoch(epoch, dataset)
 
     def set_learning_rate(self, elapsed: int, length: int) -> None:
         if (factor := self.lr_factor(elapsed, length)) is not None:
@@ -141,7 +166,8 @@ class ContinualModel(nn.Module):
         """`observe`, given those of `extras` that it declares."""
         declared = _parameter_names(type(self).observe)
         extras = {name: value for name, value in extras.items() if declared is None or name in declared}
-        loss = self.observe(inputs, labels, not_aug_inputs, **extras)
+        with self._while_learning():
+            loss = self.observe(inputs, labels, not_aug_inputs, **extras)
         return loss["loss"] if isinstance(loss, dict) else loss
 
     def count_step(self) -> None:
@@ -150,11 +176,21 @@ class ContinualModel(nn.Module):
         self.epoch_iteration += 1
 
     def meta_end_epoch(self, epoch: int, dataset: ContinualDataset) -> None:
-        self.end_epoch(epoch, dataset)
+        with self._while_learning(), training_new_parameters(self):
+            self.end_epoch(epoch, dataset)
 
     def meta_end_task(self, dataset: ContinualDataset) -> None:
-        self.end_task(dataset)
+        with self._while_learning():
+            self.end_task(dataset)
         self.current_task += 1
 
     def meta_end_eval(self, dataset: ContinualDataset, accs: Any) -> None:
         self.end_eval(dataset, accs)
+
+    @contextmanager
+    def _while_learning(self) -> Iterator[None]:
+        self._learning = True
+        try:
+            yield
+        finally:
+            vars(self).pop("_learning", None)
