@@ -12,7 +12,8 @@ import pytest
 from result_fixtures import make_result, presets, report_cells, report_rows, report_text, write_run
 
 from utils.errors import Refusal
-from utils.results import report
+from utils.experiments import report
+from utils.experiments.collect import results
 
 
 def test_metrics_are_means_with_the_sample_deviation(tmp_path, capsys):
@@ -73,6 +74,31 @@ def test_different_runs_are_not_pooled_and_the_difference_is_shown(tmp_path, cap
     write_run(tmp_path, seed=1, **change)
     assert [row["n"] for row in report_rows(capsys, tmp_path)] == ["1", "1"]
     assert sign in report_text(capsys, tmp_path)
+
+
+def test_a_result_from_before_a_flag_existed_joins_the_runs_that_have_its_default(tmp_path, capsys):
+    old = write_run(tmp_path, seed=0)
+    for seed, freeze in ((1, False), (2, True)):
+        later = {"flag_defaults": {"freeze": False}, "default_settings": presets("er") | {"freeze": False}}
+        write_run(tmp_path, seed=seed, freeze=freeze, extra=later)
+    assert [(row["freeze"], row["seeds"]) for row in report_rows(capsys, tmp_path)] == [("0", "0 1"), ("1", "2")]
+    config = presets("er") | {"freeze": False}
+    report.print_summary([(old, config), (tmp_path / "never", config | {"seed": 1})])
+    assert "freeze" not in (text := capsys.readouterr().out) and "1 of 2" in text
+
+
+def test_rows_are_one_flat_dict_for_each_run(tmp_path):
+    first = write_run(tmp_path, "sarl", 3, accuracy=40, stability=7)
+    write_run(tmp_path, "sgd", status="failed")
+    (write_run(tmp_path) / "result.json").write_text("{")
+    found = results(str(tmp_path))
+    ours, other = found.rows()
+    expected = {"model": "sarl", "seed": 3, "kw": (0.8,) * 4, "class_il": 40, "seconds": 103, "buffer_bytes": 2**19}
+    expected |= {"stability": 40, "flag_stability": 7, "status": "finished", "path": str(first)}
+    assert expected.items() <= ours.items() and list(ours) == list(other)
+    assert (other["status"], other["kw"], len(found), len(found.problems)) == ("failed", None, 2, 1)
+    with pytest.raises(Refusal, match="does not exist"):
+        results(tmp_path / "absent")
 
 
 def test_flags_that_only_belong_to_different_methods_are_left_out(tmp_path, capsys):

@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 from result_fixtures import report_rows, report_text, write_run
 
-from utils.results import figures, page, report
-from utils.results.collect import collect
+from utils.experiments import report
+from utils.experiments.collect import collect
+from utils.results import figures, page
 from utils.results.groups import compare
 
 NAMES = ['=1+1|50%"$x^$"', "[a]*<b>x</b>&amp;\\", "_it's--é_#{~}"]

@@ -1,5 +1,6 @@
 """`--tensorboard`. Loss terms are added up on the device and read once per epoch."""
 
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from utils.engine.evaluation import Scores
 from utils.errors import Refusal
 from utils.results.metrics import mean
+from utils.results.store import Result
 
 
 class Board:
@@ -22,6 +24,11 @@ class Board:
             except ImportError:
                 raise Refusal("--tensorboard needs the package tensorboard: pip install tensorboard") from None
             self.writer = SummaryWriter(folder, purge_step=epochs_done + 1)
+
+    @classmethod
+    def for_run(cls, args: Namespace, folder: Path, result: Result) -> "Board":
+        """The board that a run's flags ask for."""
+        return cls(folder / "tensorboard" if args.tensorboard else None, len(result["epochs"]))
 
     def add_step(self, terms: Mapping[str, Any]) -> None:
         if self.writer:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from utils.engine.plan import Plan
 from utils.results.metrics import LABELS, mean
 from utils.results.settings import settings
+from utils.results.tables import printable
 
 PLAIN_LINE_SECONDS = 60
 
@@ -24,6 +25,12 @@ def _as_flags(values: Mapping[str, Any]) -> str:
 
 def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.2f}"
+
+
+def print_start(given: Mapping[str, Any]) -> None:
+    """The first line of a run, from the command-line flags alone, before the seconds that importing PyTorch takes."""
+    named = printable(f"{given['model']} on {given['dataset']}") if given.keys() >= {"model", "dataset"} else "the run"
+    print(f"Loading PyTorch for {named} ...", flush=True)
 
 
 def print_plan(plan: Plan) -> None:

@@ -1,13 +1,13 @@
 """Which runs are pooled into a row, and which rows share a table."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from utils.results.estimates import Estimate, estimate
-from utils.results.runs import Run, Settings
+from utils.results.runs import VERSION, Run, Settings
 
 
 class Benchmark(NamedTuple):
@@ -126,11 +126,23 @@ def _group(runs: list[Run]) -> Group:
     return group
 
 
+def _with_later_flags(runs: Sequence[Run]) -> list[Run]:
+    """Older results get the flags that newer results of their method have, so that equal runs have equal settings."""
+
+    def kind(run: Run) -> Hashable:
+        return run.source, *map(run.settings.get, ("model", "dataset", "backbone", *VERSION))
+
+    known: dict[Hashable, Settings] = defaultdict(dict)
+    for run in runs:
+        known[kind(run)] |= {flag: value for flag, value in run.flag_defaults.items() if flag in run.settings}
+    return [run.with_later_flags(known[kind(run)]) for run in runs]
+
+
 def pool(runs: Iterable[Run]) -> list[Group]:
     """The rows. Of several runs with one seed, the first finished one counts."""
     pooled: dict[Hashable, list[Run]] = defaultdict(list)
     unplaced = []
-    for run in runs:
+    for run in _with_later_flags(list(runs)):
         if run.fault and not run.data:
             unplaced.append(run)
         else:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,21 @@ COSTS = {
     "networks": ("networks", 1),
     "passes": ("passes_per_step", 1),
     "images": ("images_per_step", 1),
+    "parameters": ("parameters", 1),
+    "flops": ("training_flops", 1),
+    "peak_memory": ("peak_memory_bytes", MIB),
 }
+VERSION = ("revision", "source_hash")  # entries of a config that are no flags: they say which code ran
 
 Settings = dict[str, Hashable]
 
 
 @dataclass
 class Run:
-    """`fault` says why a run does not count. `source` is empty for a result file and names any other origin."""
+    """`fault` says why a run does not count. `source` is empty for a result file and names any other origin.
+
+    `defaults` are the settings of the same experiment with its presets, and `flag_defaults` the flags' own defaults.
+    """
 
     place: str
     settings: Settings
@@ -42,6 +49,17 @@ class Run:
     official: bool = False
     hardware: str = ""
     run_id: str = ""
+    status: str = "finished"
+    cost: dict[str, float | None] = field(default_factory=dict)
+    flag_defaults: Settings = field(default_factory=dict)
+
+    def with_later_flags(self, flag_defaults: Settings) -> "Run":
+        """The run as a later release would record it: each flag that did not exist yet has its default."""
+        later = flag_defaults.keys() - self.settings.keys() - {*VERSION, *(self.defaults or ())}
+        if not later:
+            return self
+        added = {flag: value for flag, value in flag_defaults.items() if flag in later}
+        return replace(self, settings=self.settings | added, defaults=self.defaults and self.defaults | added)
 
 
 def frozen(value: Any) -> Hashable:
@@ -69,7 +87,7 @@ def number(value: Any) -> float | None:
 
 def run_without_result(place: Path, config: Mapping[str, Any], fault: str) -> Run:
     """A run that was planned with `config` and left nothing to read."""
-    return Run(str(place), pooled_settings(config), frozen(config.get("seed")), fault)
+    return Run(str(place), pooled_settings(config), frozen(config.get("seed")), fault, status="missing")
 
 
 def read_run(path: Path) -> Run:
@@ -110,6 +128,9 @@ def _run(path: Path, result: Result) -> Run:
         official=environment.get("official_data") is True,
         hardware=_hardware(environment),
         run_id=str(result.get("run_id") or ""),
+        status=result["status"],
+        cost={key: amount for key, amount in cost.items() if isinstance(amount, int | float)},
+        flag_defaults=pooled_settings(result.get("flag_defaults") or {}),
     )
 
 
