@@ -1,11 +1,8 @@
-"""The `sarl` command. It puts this folder first on `sys.path`, as `python main.py` does, and runs `main.py`."""
+"""The `sarl` command, which is `main.py`."""
 
-import runpy
+import importlib
 import sys
-from pathlib import Path
 
 
 def main() -> None:
-    root = Path(__file__).resolve().parent
-    sys.path.insert(0, str(root))
-    runpy.run_path(str(root / "main.py"), run_name="__main__")
+    sys.exit(importlib.import_module("sarl.main").main())

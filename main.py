@@ -1,6 +1,13 @@
 """sarl: SARL and its continual-learning baselines.
 
-  main.py --model M --dataset D [flags]   train, or go on with an interrupted run
+Examples:
+  python main.py --model sarl --dataset seq-digits       a first run, with nothing to download
+  python main.py --model derpp --dataset seq-cifar100 --buffer_size 500 --seed 1
+  python main.py sweep --model sarl derpp --dataset seq-digits --seed 0 1 2
+  python main.py report --output report.html
+
+Commands:
+  main.py --model M --dataset D [flags]   train, or resume an interrupted run
   main.py sweep ...                       many runs, and their table
   main.py report [FOLDER ...]             tables and figures from result files
   main.py analyze RUN ...                 figures of what a net has learned
@@ -20,7 +27,7 @@ from utils.errors import Refusal, suggestion
 
 COMMANDS = {
     "sweep": "utils.experiments.sweep",
-    "report": "utils.results.report",
+    "report": "utils.experiments.report",
     "analyze": "utils.experiments.analyze",
     "evaluate": "utils.experiments.evaluate",
     "predict": "utils.experiments.predict",
@@ -30,10 +37,10 @@ COMMANDS = {
 
 def dispatch(argv: list[str]) -> int:
     if not argv or argv[0].startswith("-"):
-        return importlib.import_module("utils.experiments.train").run(argv, __doc__)
+        return importlib.import_module("sarl.utils.experiments.train").run(argv, __doc__)
     if argv[0] not in COMMANDS:
         raise Refusal(f"unknown command {argv[0]!r}: {suggestion(argv[0], COMMANDS)}")
-    return importlib.import_module(COMMANDS[argv[0]]).run(argv[1:])
+    return importlib.import_module(f"sarl.{COMMANDS[argv[0]]}").run(argv[1:])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

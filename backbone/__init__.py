@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from utils.registry import Registry
+
+if __name__ == "backbone":  # imported from a checkout; see utils/names.py
+    sys.modules[__name__] = importlib.import_module("sarl.backbone")
 
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
 
@@ -58,7 +62,7 @@ def _import_backbones() -> None:
     for module in pkgutil.iter_modules(__path__):
         if not module.ispkg:
             with suppress(Exception):  # a broken or foreign file is explained, or adapted, when it is asked for
-                importlib.import_module(f"backbone.{module.name}")
+                importlib.import_module(f"sarl.backbone.{module.name}")
     # Named here, so that ResNet18.py can be copied into Mammoth, which has these names already.
     from backbone.ResNet18 import reduced_resnet18, resnet18
 

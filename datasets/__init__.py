@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,12 +13,15 @@ from utils.registry import Registry
 if TYPE_CHECKING:
     from datasets.utils.continual_dataset import ContinualDataset
 
+if __name__ == "datasets":  # imported from a checkout; see utils/names.py
+    sys.modules[__name__] = importlib.import_module("sarl.datasets")
+
 
 def _import_datasets() -> None:
     for module in pkgutil.iter_modules(__path__):
         if not module.ispkg:
             with suppress(Exception):  # a broken or foreign file is explained, or adapted, when it is asked for
-                importlib.import_module(f"datasets.{module.name}")
+                importlib.import_module(f"sarl.datasets.{module.name}")
 
 
 DATASETS: "Registry[type[ContinualDataset]]" = Registry("dataset", _import_datasets)

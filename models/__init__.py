@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,9 @@ from utils.registry import name_key
 
 if TYPE_CHECKING:
     from models.utils.continual_model import ContinualModel
+
+if __name__ == "models":  # imported from a checkout; see utils/names.py
+    sys.modules[__name__] = importlib.import_module("sarl.models")
 
 _registered: dict[str, "type[ContinualModel]"] = {}
 
@@ -43,7 +47,7 @@ def get_model_class(name: str) -> "type[ContinualModel]":
         return _registered[key]
     if key not in _files():
         raise Refusal(f"unknown model {name!r}: {suggestion(name, model_names())}")
-    module = importlib.import_module(f"models.{_files()[key]}")
+    module = importlib.import_module(f"sarl.models.{_files()[key]}")
     classes = [
         value for value in vars(module).values() if isinstance(value, type) and issubclass(value, ContinualModel)
     ]

@@ -21,7 +21,7 @@ import torch._dynamo  # else each child's first optimiser imports it
 import main
 from models import get_model_class, model_names
 from models.utils.continual_model import ContinualModel
-from utils.engine import run  # noqa: F401
+from utils.experiments import execution  # noqa: F401
 
 
 def dying(function, calls, cut):

@@ -10,7 +10,7 @@ import torch
 
 import main
 from datasets import get_dataset
-from utils.engine.building import build_model
+from utils.experiments.building import build_model
 from utils.experiments.configuration import resolve
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -131,7 +131,7 @@ def test_a_mistake_is_refused_in_one_line_before_data_is_read(sarl, tmp_path, fl
 
 
 def test_a_buffer_that_cannot_fit_is_refused(sarl, monkeypatch):
-    monkeypatch.setattr("utils.engine.building.memory_of", lambda _: 8e9)
+    monkeypatch.setattr("utils.experiments.building.memory_of", lambda _: 8e9)
     assert "--buffer_size 1000000 needs 3.1 GB" in sarl.refused("--model er --buffer_size 1000000")
 
 

@@ -33,7 +33,7 @@ def project(tmp_path):
     copy = tmp_path / "project"
     for folder in SHIPPED:
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("main.py", "launcher.py", "pyproject.toml", "requirements.txt", "README.md", "LICENSE", ".gitignore"):
+    for name in (*ROOT.glob("*.py"), "pyproject.toml", "requirements.txt", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, copy)
     return copy
 

@@ -10,9 +10,9 @@ import torch
 from runs import words
 
 from backbone.ResNet18 import resnet18
+from utils.compat.mammoth_writer import write_logs
+from utils.compat.upstream_flags import IGNORED, UNSUPPORTED
 from utils.experiments.configuration import resolve
-from utils.experiments.upstream_flags import IGNORED, UNSUPPORTED
-from utils.results.mammoth_writer import write_logs
 
 COMMANDS = {
     "--model derpp --dataset seq-cifar100 --alpha 0.5 --beta 0.5 --lr 0.001 --buffer_size 500": {"lr": 0.001},

@@ -139,7 +139,8 @@ def test_a_file_dropped_into_models_runs_and_a_broken_one_beside_it_does_no_harm
     project = tmp_path / "project"
     for folder in ("backbone", "datasets", "models", "utils"):
         shutil.copytree(ROOT / folder, project / folder)
-    shutil.copy(ROOT / "main.py", project)
+    for path in ROOT.glob("*.py"):
+        shutil.copy(path, project)
     shutil.copy(OLD / "averaged.py", project / "models")
     (project / "models" / "broken.py").write_text("import no_such_package\n")
     command = [sys.executable, project / "main.py", *sarl.command(FILES["averaged"][0], "--threads 1")]

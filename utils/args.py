@@ -82,3 +82,9 @@ def add_management_args(parser: ArgumentParser) -> None:
     add("--non_verbose", **SWITCH, default=False, help="show no progress within a task")
     add("--tensorboard", **SWITCH, default=False, help="log loss terms and accuracies into the run's folder")
     add("--notes", help="free text, kept in the result")
+
+    add = parser.add_argument_group("Weights & Biases (pip install wandb)").add_argument
+    add("--wandb_project", metavar="NAME", help="log the settings, loss terms and accuracies to this project")
+    add("--wandb_entity", metavar="NAME", help="the user or team that owns the project (default: your account's)")
+    add("--wandb_name", metavar="NAME", help="the run's name there (default: its method, dataset and id)")
+    add("--nowand", **SWITCH, default=False, help="log nothing there, even with --wandb_project")

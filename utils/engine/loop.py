@@ -29,7 +29,7 @@ class Loop:
     def __init__(self, args: Namespace, record: Record, position: Position, stop: StopRequest) -> None:
         self.args, self.record, self.position, self.stop = args, record, position, stop
         self.model, self.dataset, self.result = record.model, record.model.dataset, record.result
-        self.board = Board(record.folder / "tensorboard" if args.tensorboard else None, len(self.result["epochs"]))
+        self.board = Board.for_run(args, record.folder, self.result)
         done = sum(epoch["steps"] for epoch in self.result["epochs"]) + len(position.losses)
         self.progress = Progress(self._planned_steps(), done, args.non_verbose)
 

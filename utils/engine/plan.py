@@ -19,6 +19,7 @@ class Plan:
     default_settings: dict[str, Any]  # the same experiment with nothing else typed
     presets: dict[str, str]  # the flags that a preset decided, and whether it is published
     notices: list[str]
+    given: frozenset[str] = frozenset()  # the flags that the user gave, on the command line or in --config
 
     @property
     def config(self) -> dict[str, Any]:

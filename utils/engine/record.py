@@ -1,6 +1,7 @@
 """A run's result as it grows, and the files that keep it: `result.json` and the checkpoints."""
 
 import dataclasses
+import json
 import time
 from collections import Counter
 from pathlib import Path
@@ -17,6 +18,7 @@ from utils.engine.plan import Plan
 from utils.engine.state import StateKeeper, Unsaveable
 from utils.errors import notice
 from utils.results.metrics import compute_metrics
+from utils.results.settings import settings
 from utils.results.store import FORMAT, Result, write_result
 
 
@@ -46,6 +48,7 @@ def new_result(plan: Plan, dataset: ContinualDataset, run_id: str) -> Result:
         "config": plan.config,
         "presets": plan.presets,
         "default_settings": plan.default_settings,
+        "flag_defaults": json.loads(json.dumps(settings(plan.declared), default=str)),
         "environment": describe_environment(dataset.device, dataset.source),
         "class_il": [],
         "task_il": [],

@@ -6,6 +6,7 @@ the other objects (a teacher, an optimiser) anew. Shared references stay shared.
 must be anchors; and only a few families of classes are made anew, so that a checkpoint cannot run code.
 """
 
+import importlib
 import sys
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -17,6 +18,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from utils.names import MOVED, full, short
 
 PLAIN = (type(None), bool, int, float, str)
 CONTAINERS = {kind.__name__: kind for kind in (list, set, deque, dict, OrderedDict, Counter, defaultdict)}
@@ -110,7 +113,8 @@ class StateKeeper:
         own = {type(root).__module__ for root in self.roots.values()}
         if not isinstance(kind, type):
             return False
-        listed = kind.__module__.startswith(CLASS_FAMILIES) or kind.__module__ in (*CLASS_MODULES, *own)
+        module = short(kind.__module__)
+        listed = module.startswith(CLASS_FAMILIES) or module in CLASS_MODULES or kind.__module__ in own
         return (
             listed or kind in (Namespace, SimpleNamespace) or any(type(a.value) is kind for a in self.anchors.values())
         )
@@ -172,7 +176,7 @@ class _Encoder:
                 name = getattr(factory, "__name__", None)
                 return {"kind": kind.__name__, "entries": self.pairs(value, path), "factory": name}
         elif _is_record(value) and self.keeper.may_construct(kind):
-            names = [kind.__module__, kind.__qualname__]
+            names = [short(kind.__module__), kind.__qualname__]
             if id(value) in self.anchors or _find_class(*names) is kind:
                 return {"kind": "object", "class": names, "entries": self.pairs(_entries(value) or {}, path)}
         return None
@@ -190,7 +194,7 @@ class _Encoder:
 
 def _find_class(module: str, name: str) -> Any:
     """Among what is imported already."""
-    found: Any = sys.modules.get(module)
+    found: Any = importlib.import_module(full(module)) if module in MOVED else sys.modules.get(full(module))
     for part in name.split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found

@@ -13,14 +13,13 @@ from typing import Any
 import torch
 
 from backbone import BACKBONES, backbone_options, get_backbone
+from utils.compat import catalogue, upstream_flags
+from utils.compat.upstream_config import mammoth_values
 from utils.conf import memory_of
-from utils.engine.foreign import catalogue
 from utils.engine.plan import Plan
 from utils.errors import Refusal
-from utils.experiments import upstream_flags
 from utils.experiments.presets import PROTOCOLS, matching_presets, preset_file
 from utils.experiments.run_parser import RunParser
-from utils.experiments.upstream_config import mammoth_values
 from utils.experiments.yaml_file import read_yaml
 from utils.results.settings import settings
 
@@ -38,7 +37,7 @@ def resolve(argv: Sequence[str]) -> Plan:
         notices += layers.check(args)
     except ValueError as error:
         raise Refusal(str(error)) from error
-    return Plan(args, layers.declared, _default_settings(layers, args), layers.presets, notices)
+    return Plan(args, layers.declared, _default_settings(layers, args), layers.presets, notices, layers.given_names())
 
 
 def _default_settings(layers: "Layers", args: Namespace) -> dict[str, Any]:
@@ -91,6 +90,10 @@ class Layers:
             args.minibatch_size = args.batch_size
         args.initial_weights = None
         return args
+
+    def given_names(self) -> frozenset[str]:
+        """The flags that the user gave."""
+        return frozenset(self._given())
 
     def unknown_flags(self) -> list[str]:
         """Notices for flags that belong to another backbone or to a buffer. Any other unknown word is refused."""

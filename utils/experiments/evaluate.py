@@ -26,7 +26,7 @@ def run(argv: list[str]) -> int:
 
     from utils.engine.display import accuracy_line, percent
     from utils.engine.evaluation import evaluate
-    from utils.engine.trained import open_trained
+    from utils.experiments.trained import open_trained
 
     with open_trained(args.checkpoint, args.device, args.base_path, args.data_dir, args.models_dir) as trained:
         trained.check_data()

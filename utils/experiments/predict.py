@@ -56,7 +56,7 @@ def _predict(checkpoint: Path, device: str, models_dir: str | None, files: Seque
 
     from datasets.utils.images import read_image
     from utils.engine.evaluation import inference
-    from utils.engine.trained import open_trained
+    from utils.experiments.trained import open_trained
 
     rows: list[Row] = []
     with open_trained(checkpoint, device, models_dir=models_dir) as trained, inference(trained.model):

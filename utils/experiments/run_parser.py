@@ -9,8 +9,8 @@ from typing import Any
 
 from utils import flag_types
 from utils.args import add_experiment_args, add_management_args
+from utils.compat.upstream_flags import add_upstream_args
 from utils.errors import Refusal
-from utils.experiments.upstream_flags import add_upstream_args
 from utils.parser import Parser, underscored
 
 _UNSET = object()

@@ -1,6 +1,8 @@
 """`main.py --model M --dataset D`: one run."""
 
 from utils.args import add_rehearsal_args
+from utils.engine.display import print_start
+from utils.engine.streams import surviving_closed_pipes
 from utils.experiments.run_parser import RunParser
 
 
@@ -9,11 +11,13 @@ def run(argv: list[str], description: str | None = None) -> int:
         _print_help([word for word in argv if word not in ("-h", "--help")], description)
         return 0 if argv else 2
 
-    # Imported here, as they bring in torch, which --help does without.
-    from utils.engine.run import execute
-    from utils.experiments.configuration import resolve
+    with surviving_closed_pipes():
+        print_start(RunParser().given(argv)[0])
+        # Imported here, as they bring in torch, which --help and the first line do without.
+        from utils.experiments.configuration import resolve
+        from utils.experiments.execution import execute
 
-    return execute(resolve(argv))
+        return execute(resolve(argv))
 
 
 def _print_help(argv: list[str], description: str | None) -> None:

@@ -11,6 +11,7 @@ NEUTRAL_FLAGS = frozenset(
         *("config", "experiment_id", "notes", "overwrite", "dry_run"),
         *("checkpoint_every", "savecheck", "loadcheck", "ckpt_name", "save_model", "start_from", "inference_only"),
         *("eval_epochs", "non_verbose", "disable_log", "csv_log", "tensorboard"),
+        *("wandb_project", "wandb_entity", "wandb_name", "nowand"),
         *("device", "threads", "fast"),
     }
 )

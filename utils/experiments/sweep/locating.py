@@ -6,9 +6,9 @@ from pathlib import Path
 
 from datasets import get_dataset
 from datasets.utils.source import Source
-from utils.engine.run import read_loadcheck
 from utils.engine.run_folder import refuse_changed_data, require_writable
 from utils.errors import Refusal
+from utils.experiments.execution import read_loadcheck
 from utils.experiments.sweep.planning import Run, dataset_flags
 from utils.experiments.sweep.progress import Warnings
 from utils.results.settings import differences, settings

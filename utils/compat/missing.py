@@ -23,7 +23,7 @@ def lack(error: BaseException) -> str | None:
         return f"the package {error.name}, which is not installed"
     if isinstance(error, AttributeError) and error.name:
         owner = type(error.obj)
-        if owner.__module__.partition(".")[0] in OUR_PACKAGES:
+        if owner.__module__.startswith("sarl."):
             return f"{owner.__name__}.{error.name}, which neither the file nor sarl provides (see docs/mammoth.md)"
     return None
 

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from datasets.utils.continual_dataset import ContinualDataset
 from models.utils.continual_model import ContinualModel
-from utils.engine.foreign.benchmark import adapted_args, view_of
-from utils.engine.foreign.catalogue import load_sources, model_class
-from utils.engine.foreign.hidden_state import WatchfulKeeper
-from utils.engine.foreign.importer import Program
-from utils.engine.foreign.missing import describe, lack, refusing
-from utils.engine.foreign.model_bases import AdaptedModel
+from utils.compat.benchmark import adapted_args, view_of
+from utils.compat.catalogue import load_sources, model_class
+from utils.compat.missing import describe, lack, refusing
+from utils.compat.model_bases import AdaptedModel
+from utils.engine.hidden_state import WatchfulKeeper
 from utils.engine.state import StateKeeper
 from utils.errors import Failure, Refusal, notice
+from utils.plugins.importer import Program
 
 # The stream is laid out by these before a model exists, so a constructor cannot change them.
 STREAM_FLAGS = ("batch_size", "drop_last", "augment", "n_tasks", "joint", "seed", "stop_after", "scheduler_mode")

@@ -16,12 +16,12 @@ from backbone import BACKBONES
 from datasets import DATASETS
 from models import get_model_class, model_names
 from models.utils.continual_model import ContinualModel
-from utils.engine.foreign.importer import Program
-from utils.engine.foreign.mammoth_dataset import wrap_dataset
-from utils.engine.foreign.missing import refusing
-from utils.engine.foreign.model_flags import adopt_parser
-from utils.engine.foreign.sources import PACKAGES, ROOT, Folder, Source
+from utils.compat.mammoth_dataset import wrap_dataset
+from utils.compat.missing import refusing
+from utils.compat.model_flags import adopt_parser
 from utils.errors import Refusal, suggestion
+from utils.plugins.importer import Program
+from utils.plugins.sources import PACKAGES, ROOT, Folder, Source
 from utils.registry import Registry, name_key
 
 REGISTRIES: dict[str, Registry[Any]] = {"dataset": DATASETS, "backbone": BACKBONES}
@@ -56,7 +56,7 @@ def load(kind: str, name: str, models_dir: str | Path | None = None) -> Found:
     source = Source(folder, f"{folder.package}.{path.stem}", path)
     if folder.is_ours and source.is_native():
         with refusing([path]):
-            import_module(source.module)
+            import_module(f"sarl.{source.module}")
         return _built_in(kind, name)
 
     if kind != "model" and not folder.is_ours and key in map(name_key, names(kind)):

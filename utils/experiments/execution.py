@@ -10,18 +10,19 @@ from torch import Tensor
 
 from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
+from utils.compat import upstream_files
+from utils.compat.construction import may_be_fast, refuse_if_lacking
 from utils.conf import get_device, set_random_state
 from utils.engine import checkpoint as files
-from utils.engine import run_folder, upstream_files
+from utils.engine import run_folder
 from utils.engine.acceleration import StepPath, accelerated
-from utils.engine.building import build_model, restore_state
 from utils.engine.display import print_plan, print_summary
-from utils.engine.foreign.construction import may_be_fast, refuse_if_lacking
 from utils.engine.interruption import Interrupted, StopRequest
 from utils.engine.loop import Loop, enter_task
 from utils.engine.plan import Plan
 from utils.engine.record import Position, Record, new_result
 from utils.errors import Failure, Refusal, notice
+from utils.experiments.building import build_model, restore_state
 from utils.results.settings import differences
 from utils.results.store import RESULT_FILE, Result
 

@@ -7,8 +7,8 @@ from typing import Any
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.loader import Loader
 from datasets.utils.transforms import Normalize
+from utils.compat.task_data import ArrayData, ContiguousNormalize, HostLoader
 from utils.engine.evaluation import evaluate
-from utils.engine.foreign.task_data import ArrayData, ContiguousNormalize, HostLoader
 
 
 class MammothView(ContinualDataset):

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from datasets.utils.transforms import DeNormalize
-from utils.engine.foreign import benchmark, buffer, mammoth_dataset
-from utils.engine.foreign.model_bases import MammothModel, Model2020
-from utils.engine.foreign.model_flags import ADD_ARGS_2020
+from utils.compat import benchmark, buffer, mammoth_dataset
+from utils.compat.model_bases import MammothModel, Model2020
+from utils.compat.model_flags import ADD_ARGS_2020
 from utils.errors import notice
 
 Parameters = Callable[[], Iterable[Tensor]]

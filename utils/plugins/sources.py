@@ -11,9 +11,9 @@ from importlib.util import decode_source, resolve_name
 from pathlib import Path
 
 from utils.errors import Refusal
+from utils.names import ROOT
 from utils.registry import name_key
 
-ROOT = Path(__file__).resolve().parents[3]
 PACKAGES = {"model": "models", "dataset": "datasets", "backbone": "backbone"}
 # Mammoth has none of these, so a file that imports one was written for this project.
 OUR_MODULES = frozenset(

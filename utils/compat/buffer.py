@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from models.utils.training import evaluating
 from utils.buffer import Buffer, Transform
-from utils.engine.foreign.missing import Missing
-from utils.engine.foreign.task_data import ArrayData, HostLoader
+from utils.compat.missing import Missing
+from utils.compat.task_data import ArrayData, HostLoader
 
 
 class MammothBuffer(Buffer):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from utils.engine.evaluation import inference
-from utils.engine.trained import Trained
+from utils.experiments.trained import Trained
 
 Prototypes = dict[int, np.ndarray]
 """By training label."""

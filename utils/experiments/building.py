@@ -13,9 +13,9 @@ from backbone import get_backbone
 from datasets.utils.continual_dataset import ContinualDataset
 from models import get_model_class
 from models.utils.continual_model import ContinualModel
+from utils.compat.construction import construct
 from utils.conf import derived_seed, memory_of, set_random_seed
 from utils.engine.checkpoint import load_weights
-from utils.engine.foreign.construction import construct
 from utils.engine.state import StateKeeper
 from utils.errors import Refusal
 

@@ -10,13 +10,13 @@ from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.tasks import Layout
 from models.utils.continual_model import ContinualModel
+from utils.compat.catalogue import load_sources
+from utils.compat.construction import may_be_fast
 from utils.conf import get_device
 from utils.engine.acceleration import accelerated
-from utils.engine.building import build_model, restore_state
 from utils.engine.checkpoint import read_checkpoint
-from utils.engine.foreign.catalogue import load_sources
-from utils.engine.foreign.construction import may_be_fast
 from utils.errors import Refusal, notice
+from utils.experiments.building import build_model, restore_state
 from utils.results.store import Result
 
 

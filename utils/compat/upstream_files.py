@@ -10,16 +10,16 @@ from torch import Tensor
 
 from datasets.utils.continual_dataset import ContinualDataset
 from utils.atomic import replacing, write_text
+from utils.compat.construction import may_be_fast
+from utils.compat.mammoth_writer import write_csv, write_logs
 from utils.engine.acceleration import accelerated
-from utils.engine.building import build_model
 from utils.engine.checkpoint import Checkpoint, backbone_weights, read_checkpoint
 from utils.engine.display import accuracy_line
 from utils.engine.evaluation import evaluate
-from utils.engine.foreign.construction import may_be_fast
 from utils.engine.plan import Plan
-from utils.engine.trained import open_trained
 from utils.errors import Failure, Refusal
-from utils.results.mammoth_writer import write_csv, write_logs
+from utils.experiments.building import build_model
+from utils.experiments.trained import open_trained
 from utils.results.store import Result
 
 

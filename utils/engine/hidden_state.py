@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from utils.engine.state import StateKeeper, Unsaveable
+from utils.names import short
 
-SAVED_MODULES = ("utils.engine.foreign.buffer", "utils.engine.foreign.task_data")
+SAVED_MODULES = ("utils.compat.buffer", "utils.compat.task_data")
 
 
 def _fingerprint(value: Any) -> Any:
@@ -84,7 +85,7 @@ class WatchfulKeeper(StateKeeper):
         return state
 
     def may_construct(self, kind: Any) -> bool:
-        return super().may_construct(kind) or (isinstance(kind, type) and kind.__module__ in SAVED_MODULES)
+        return super().may_construct(kind) or (isinstance(kind, type) and short(kind.__module__) in SAVED_MODULES)
 
     def _mark(self, path: str) -> Any:
         return None if path == "model/dataset!" else _fingerprint(self.anchors[path].value)

@@ -17,8 +17,8 @@ from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Source, Split, make_source
 from datasets.utils.tasks import Task
 from datasets.utils.transforms import Augment, CropFlip
-from utils.engine.foreign.missing import Missing, refusing
-from utils.engine.foreign.task_data import PerImage
+from utils.compat.missing import Missing, refusing
+from utils.compat.task_data import PerImage
 from utils.errors import Refusal, notice
 
 DEFAULT_MARK = "default_for_flag"

@@ -16,7 +16,6 @@ from utils.parser import Parser
 from utils.registry import name_key
 
 IGNORED = {
-    "nothing is sent to Weights & Biases; --tensorboard logs locally": "wandb_name wandb_entity wandb_project nowand",
     "batches are made on the device, without workers": "num_workers",
     "--fast and --precision choose the fast paths": "code_optimization",
     "a run always keeps a checkpoint of plain tensors": "save_checkpoint_mode save_after_interrupt save_interim",

@@ -9,10 +9,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from utils.engine.foreign import sources
-from utils.engine.foreign.hidden_state import shared_values
-from utils.engine.foreign.missing import MODULE_PREFIX, OUR_PACKAGES, Missing, refusing
-from utils.engine.foreign.surface import surface
+from utils.compat.missing import MODULE_PREFIX, OUR_PACKAGES, Missing, refusing
+from utils.compat.surface import surface
+from utils.engine.hidden_state import shared_values
+from utils.names import full, own_import
+from utils.plugins import sources
 from utils.registry import name_key
 
 
@@ -63,7 +64,7 @@ class Program:
             name = importlib.util.resolve_name("." * level + name, (globals or {}).get("__package__"))
         top = name.partition(".")[0]
         if name.startswith(MODULE_PREFIX) or not (top in OUR_PACKAGES or top in self._additions):
-            return builtins.__import__(name, None, None, fromlist or ())
+            return own_import(name, None, None, fromlist or ())
         module = self._module(name)
         for item in fromlist or ():
             if item != "*" and not hasattr(module, item):
@@ -79,9 +80,9 @@ class Program:
         if name in self.sources:
             return self._execute(self.sources[name])
         try:
-            real = importlib.import_module(name)
+            real = importlib.import_module(full(name))
         except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
+            if not f"{full(name)}.".startswith(f"{error.name}."):
                 raise
             real = None
         if not self._is_adapted(name):
@@ -109,7 +110,7 @@ class Program:
 
     def _execute(self, source: sources.Source) -> ModuleType:
         # The name lets checkpoints and pickles find its classes, and keeps it apart from a built-in of the same name.
-        module = ModuleType(f"{MODULE_PREFIX}{self.digest}.{source.module.partition('.')[2]}")
+        module = ModuleType(f"sarl.{MODULE_PREFIX}{self.digest}.{source.module.partition('.')[2]}")
         vars(module).update(__file__=str(source.path), __package__=source.package, __builtins__=self._builtins)
         self.modules[source.module] = sys.modules[module.__name__] = module
         try:
