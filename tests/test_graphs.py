@@ -110,7 +110,7 @@ def test_a_subclass_does_not_inherit_capture(sarl, cuda, monkeypatch):
 def assert_fell_back(run, cuda, reason):
     path, (fallback,) = path_of(run)
     assert path == "plain" and fallback.startswith("cuda graph: ") and reason in fallback
-    assert run.err.count(f"going on without {fallback}") == 1
+    assert run.err.count(f"continuing without {fallback}") == 1
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,8 @@ def test_a_gpu_gets_these_kernels():
     assert isinstance(load_kernels(torch.device("cuda")), triton_kernels.TritonKernels)
 
 
-def test_they_pass_the_check_with_which_a_run_starts(kernels, few_programs, monkeypatch):
+def test_they_pass_the_check_at_their_first_use(kernels, few_programs, monkeypatch):
     monkeypatch.setattr(acceleration, "load_kernels", lambda _: kernels)
     with acceleration.accelerated(torch.device("cpu"), "fp32", fast=True) as path:
+        ops.conv_norm(maps(4, 20, 2, 2), nn.Identity(), nn.BatchNorm2d(20), [2, 2], maps(4, 20, 2, 2), ops.ReLU())
         assert (path.parts, path.fallbacks) == ([kernels.name], [])

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from utils.layout import laid_out, memory_format
+
 Transform = Callable[[Tensor], Tensor] | None
 FIELDS = ("examples", "labels", "logits", "task_labels", "true_labels")
 
@@ -104,7 +106,7 @@ class Buffer(nn.Module):
         if self.is_empty():
             raise IndexError("the buffer is empty: check is_empty() before drawing from it")
         examples, *others = (self._store(name)[indexes].to(device or self.device) for name in self.fields)
-        examples = examples / 255 if examples.dtype == torch.uint8 else examples
+        examples = laid_out(examples / 255 if examples.dtype == torch.uint8 else examples)
         return (transform(examples) if transform else examples, *others)
 
     def _reservoir_slots(self, count: int) -> Tensor:
@@ -124,7 +126,7 @@ class Buffer(nn.Module):
         dtype = torch.long if name.endswith("labels") else values.dtype
         store = torch.zeros((self.buffer_size + 1, *values.shape[1:]), dtype=dtype, device=self.device)
         if store.ndim == 4:
-            store = store.contiguous(memory_format=torch.channels_last)
+            store = store.contiguous(memory_format=memory_format())
         self.register_buffer(f"stored_{name}", store, persistent=False)
         self.fields = sorted([*self.fields, name], key=lambda field: (*FIELDS, field).index(field))
 

@@ -1,7 +1,9 @@
 """The device and the random generators of a run."""
 
+import errno
 import os
 import random
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from utils.errors import Refusal
+from utils.errors import Failure, Refusal
+
+OUT_OF_MEMORY = re.compile(r"DefaultCPUAllocator|out of memory|bad_alloc|_ALLOC_FAILED|Cannot allocate memory")
+MEMORY_REMEDY = "free some and run the same command again, or lower --num_filters, --batch_size or --buffer_size"
 
 
 def get_device(name: str = "auto") -> torch.device:
@@ -33,6 +38,27 @@ def memory_of(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On any device. The allocators of the CPU and of mps raise a plain RuntimeError."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    told = isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error))
+    return bool(told) or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Running out of memory inside is one line that says what to do."""
+    try:
+        yield
+    except Failure:
+        raise
+    except Exception as error:
+        if not (is_out_of_memory(error) or (error.__cause__ and is_out_of_memory(error.__cause__))):
+            raise
+        raise Failure(f"out of memory: {MEMORY_REMEDY}") from error
 
 
 def set_random_seed(seed: int) -> None:

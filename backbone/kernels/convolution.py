@@ -26,7 +26,7 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_order()
+        refuse_second_order(dy)
         x, weight = ctx.saved_tensors
         dy, dx, dweight = channels_last(dy), None, None
         if ctx.needs_input_grad[1]:

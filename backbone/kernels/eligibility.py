@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from backbone.ops import Selection
 
@@ -19,6 +20,8 @@ class Eligibility:
     def is_ordinary(self, x: Any, dtypes: tuple[torch.dtype, ...] = MAP_TYPES) -> bool:
         """Whether `x` is values on the device, and no tracer or `torch.func` transform must see what happens to it."""
         if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+            return False
+        if forward_ad._current_level >= 0:
             return False
         is_dense = type(x) in (Tensor, nn.Parameter) and x.device.type == self.device_type and x.layout == torch.strided
         return is_dense and x.dtype in dtypes and x.numel() > 0

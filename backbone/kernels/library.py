@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 
 from backbone.kernels.pool import Pool
 
@@ -43,10 +44,15 @@ def empty_like(x: Tensor) -> Tensor:
     return POOL.maps(x.shape, x.dtype)
 
 
-def refuse_second_order() -> None:
+class NotDifferentiable(RuntimeError):
+    """A derivative was asked for that only plain PyTorch can take."""
+
+
+def refuse_second_order(dy: Tensor | None = None) -> None:
     """Call in `backward`. `once_differentiable` would let a second derivative be silently incomplete."""
-    if torch.is_grad_enabled():
-        raise RuntimeError(
-            "the compiled kernels cannot be differentiated twice (create_graph=True): "
-            "make the forward pass inside `with backbone.ops.execution(kernels=None):`"
+    batched = dy is not None and (_functorch.is_legacy_batchedtensor(dy) or _functorch.is_batchedtensor(dy))
+    if torch.is_grad_enabled() or batched:
+        raise NotDifferentiable(
+            "the kernels cannot be differentiated twice (create_graph=True) or under vmap. To keep them for other "
+            "passes, make this forward pass inside `with backbone.ops.execution(kernels=None):`."
         )

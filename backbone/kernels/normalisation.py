@@ -39,7 +39,7 @@ class Normalisation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_order()
+        refuse_second_order(dy)
         x, weight, statistics, kept = ctx.saved_tensors
         x, dy = channels_last(x), channels_last(dy)
         dx = empty_like(x)
@@ -63,7 +63,7 @@ class Winners(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_order()
+        refuse_second_order(dy)
         dy = channels_last(dy)
         dx = empty_like(dy)
         ctx.library.call("k_winners_backward", dy, dx, *ctx.saved_tensors, *_layout(dy))

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from backbone.kernels import triton_programs as programs
 from backbone.kernels.eligibility import Eligibility
-from backbone.kernels.library import channels_last
+from backbone.kernels.library import channels_last, refuse_second_order
 from backbone.kernels.triton_norm import MAX_SEGMENTS, MAX_VALUES, Normalisation
 from backbone.ops import Kernels, Segments, Selection
 
@@ -73,8 +72,8 @@ class _Winners(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        refuse_second_order(gradient)
         gradient = gradient.movedim(1, -1).contiguous().movedim(-1, 1)
         out, size, (won,) = torch.empty_like(gradient), gradient.numel(), ctx.saved_tensors
         with torch.cuda.device_of(gradient):

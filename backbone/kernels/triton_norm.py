@@ -74,7 +74,7 @@ class Normalisation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_order()
+        refuse_second_order(dy)
         (x, weight, won, mean, variance), launch = ctx.saved_tensors, ctx.launch
         x, dy = channels_last(x), channels_last(dy)
         dx, dresidual = torch.empty_like(x), torch.empty_like(x) if ctx.needs_input_grad[1] else None

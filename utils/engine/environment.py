@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 
 from datasets.utils.source import Source
 from utils import VERSION
+from utils.errors import notice
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -28,6 +30,18 @@ def describe_environment(device: torch.device, source: Source) -> dict[str, Any]
         "data_fingerprint": source.fingerprint,
         "official_data": source.official,
     }
+
+
+def notice_changes(stored: Mapping[str, Any], resumed: Mapping[str, Any]) -> None:
+    """Warn if a run resumes under conditions that can change its rounding. Both arguments are results."""
+
+    def conditions(result: Mapping[str, Any]) -> dict[str, Any]:
+        flags = {f"--{name}": int(result["config"].get(name, False)) for name in ("fast", "deterministic")}
+        return {key: result["environment"][key] for key in ("device_name", "threads", "torch", "sarl")} | flags
+
+    then, now = conditions(stored), conditions(resumed)
+    if changes := ", ".join(f"{key} {then[key]} is now {now[key]}" for key in then if then[key] != now[key]):
+        notice(f"{changes}: the run resumes, but its rounding may differ from an uninterrupted run's")
 
 
 def device_name(device: torch.device) -> str:

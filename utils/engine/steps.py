@@ -101,6 +101,7 @@ def _fell_back(path: StepPath) -> bool:
 
 def steps_for_epoch(model: ContinualModel, epoch: int, path: StepPath) -> Steps:
     """The fastest way to take this epoch's steps."""
+    path.stepped = True
     wanted = path.fast and model.device.type in GRAPH_DEVICES and not _fell_back(path)
     possible = vars(type(model)).get("CAPTURABLE") and model.args.scheduler_mode == "epoch"
     return GraphSteps(model, epoch, path) if wanted and possible else Steps(model, epoch)
