@@ -14,9 +14,9 @@ from utils.experiments.sweep.locating import check_loadcheck, distinct, locate
 from utils.experiments.sweep.planning import Run, plan_settings
 from utils.experiments.sweep.progress import Progress, Warnings, is_finished, say
 from utils.experiments.sweep.slurm import Slurm
+from utils.experiments.sweep.summary import print_tables
 from utils.experiments.sweep.tuning import choose, contests
 from utils.registry import name_key
-from utils.results.report import SUMMARY_METRICS, print_summary
 from utils.results.tables import printable
 
 
@@ -81,7 +81,7 @@ class _Stages:
             self.failures += progress.failures
         print()
         planned = [(run.folder, run.plan.config) for run in runs]
-        print_summary(planned, self.options.metrics or SUMMARY_METRICS, self.options.baseline)
+        print_tables(planned, self.options)
         return None
 
 
