@@ -178,7 +178,7 @@ class Cuda:
             monkeypatch.setattr(torch.cuda, name, value)
         monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", lambda *_: self.finish("allocator"), raising=False)
         monkeypatch.setattr(sys.modules["torch.optim.adam"], "_get_capturable_supported_devices", lambda **_: ["cpu"])
-        monkeypatch.setattr(acceleration, "_checked_kernels", lambda *_: None)
+        monkeypatch.setattr(acceleration, "_load_kernels", lambda *_: None)
         monkeypatch.setattr(ops, "k_winners", k_winners)
         monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # code may read values where that is free
         monkeypatch.setattr(steps, "GRAPH_DEVICES", ("cpu",))
