@@ -78,9 +78,3 @@ class ClsEr(RehearsalModel):
 
     def scored_net(self) -> nn.Module:
         return {"stable": self.stable_model, "plastic": self.plastic_model, "working": self.net}[self.args.scored_model]
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.scored_net()(x)
-
-    def features(self, x: Tensor) -> Tensor:
-        return self.scored_net()(x, returnt="features")

@@ -135,11 +135,8 @@ class Scommer(RehearsalModel):
     def update_semantic_dropout(self) -> None:
         self.semantic.copy_(1 - torch.exp(-self.args.classwise_dropout_alpha[-1] * activity(self.counts)))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.ema_model(x)
-
-    def features(self, x: Tensor) -> Tensor:
-        return self.ema_model(x, returnt="features")
+    def scored_net(self) -> nn.Module:
+        return self.ema_model
 
 
 def activity(counts: Tensor) -> Tensor:
