@@ -44,6 +44,7 @@ class Co2l(RehearsalModel):
     """
 
     NAME = "co2l"
+    COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # the anchors are the new classes
     CAPTURABLE = True
 
     @staticmethod

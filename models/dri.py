@@ -47,6 +47,7 @@ class Dri(RehearsalModel):
     """
 
     NAME = "dri"
+    COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # only new classes get exemplars
     CAPTURABLE = True
     class_means: Tensor
     stored: Tensor  # whether a class is in the buffer

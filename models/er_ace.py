@@ -24,6 +24,7 @@ class ErAce(RehearsalModel):
     """
 
     NAME = "er_ace"
+    COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # the mask tells new classes from old ones
     CAPTURABLE = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -113,6 +113,8 @@ class Gcr(RehearsalModel):
         self, budget: int, images: Tensor, labels: Tensor, logits: Tensor, tasks: Tensor, weights: Tensor
     ) -> tuple[Tensor, ...]:
         """The samples, with new weights, whose gradients for the classifier best add up to those of all."""
+        if budget >= len(labels):
+            return images, labels, logits, tasks, weights
         with evaluating(self.net):
             results = [self.net(self.transform(part), returnt="both") for part in images.split(128)]
         outputs, features = map(torch.cat, zip(*results, strict=True))

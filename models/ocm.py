@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from backbone.ops import passes
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.views import Recipe, Views
-from models.utils.contrastive import attraction, same_class, supervised_contrastive
+from models.utils.contrastive import attraction, log_softmax_over_others, same_class, supervised_contrastive
 from models.utils.rehearsal import RehearsalModel
 from models.utils.training import descend, frozen_copy
 from utils.flag_types import positive_float
@@ -37,6 +37,7 @@ class Ocm(RehearsalModel):
     """
 
     NAME = "ocm"
+    COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # the frozen net is distilled on the old classes
     CAPTURABLE = True
 
     @staticmethod
@@ -109,7 +110,10 @@ class Ocm(RehearsalModel):
         return [*self.net.parameters(), *self.projection.parameters()]
 
     def get_optimizer(self, params: Iterable[Any] | None = None, lr: float | None = None) -> Any:
+        """A task's optimiser takes over the previous one's moments, as the authors use one Adam for all tasks."""
         optimiser = super().get_optimizer(params, lr)
+        if params is None and self.opt is not None:
+            optimiser.state.update(self.opt.state)
         for group in optimiser.param_groups:
             if "betas" in group:
                 group["betas"] = (0.9, 0.99)
@@ -129,6 +133,10 @@ def information_loss(scores: Tensor, classes: Tensor) -> Tensor:
 
 
 def new_data_loss(scores: Tensor, classes: Tensor) -> Tensor:
-    """Without the diagonal, each image attracts its pseudo-class, at weight 2, and its other view."""
+    """Without the diagonal, each image attracts its pseudo-class, at weight 2, and its other view.
+
+    The sum over the n − 1 other images of a pseudo-class is divided by n: the diagonal counts as a term of 0.
+    """
     images = torch.arange(len(scores) // 2, device=scores.device).repeat(2)
-    return (2 * supervised_contrastive(scores, classes) + supervised_contrastive(scores, images)).mean()
+    class_term = attraction(log_softmax_over_others(scores), same_class(classes))
+    return (2 * class_term + supervised_contrastive(scores, images)).mean()

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from runs import begin_task, train_task
 
+from utils.experiments.configuration import resolve
+
 
 @pytest.mark.parametrize("labels", [[2, 2, 2], [4, 5, 4], [3], [0, 4]])
 def test_er_ace_masks_the_seen_classes_that_the_batch_lacks(sarl, float64, labels):
@@ -30,6 +32,18 @@ def test_two_pass_er_adds_two_means(sarl, float64):
     net, (old_inputs, old_labels) = copy.deepcopy(model.net), model.buffer.get_all_data(model.transform)
     expected = F.cross_entropy(net(inputs), labels) + F.cross_entropy(net(old_inputs), old_labels)
     torch.testing.assert_close(model.observe(inputs, labels, raw), expected)
+
+
+def test_table_5_runs_the_two_pass_er(sarl):
+    plan = sarl("sweep paper/table5 --model er --dry_run --results_path", sarl.tmp_path).out
+    runs = [line for line in plan.splitlines() if "--model=er " in line]
+    assert len(runs) == 6 and all("--two_passes=1" in line for line in runs)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("dri", []), ("gcr", []), ("derpp", [35, 45])])
+@pytest.mark.parametrize("protocol", ["paper", "mammoth"])
+def test_the_decay_on_cifar100_reaches_only_the_methods_whose_code_has_it(name, steps, protocol):
+    assert resolve(f"--model {name} --dataset seq-cifar100 --protocol {protocol}".split()).args.lr_steps == steps
 
 
 def test_joint_is_sgd_on_one_task_and_is_scored_per_task(sarl):

@@ -123,11 +123,19 @@ def ocm_set(model, raw, labels):
     return torch.cat([model.transform.normalize(images), model.views(images)]), classes * 2
 
 
-def ocm_loss(scores, classes, diagonal):
-    rows = []
+def ocm_loss(scores, classes):
+    """L(S): the mean over i, and over the j of i's pseudo-class, of −log softmax(S_i)_j."""
+    members = [[j for j, other in enumerate(classes) if other == own] for own in classes]
+    return mean(-row.softmax(0)[js].log().mean() for row, js in zip(scores, members, strict=True))
+
+
+def ocm_new_loss(scores, classes):
+    """L_new. The softmax leaves out i; the sum over the n − 1 others of i's pseudo-class is divided by n."""
+    count, rows = len(scores), []
     for i, row in enumerate(scores):
-        rivals = [k for k in range(len(row)) if diagonal or k != i]
-        rows.append(row[rivals].exp().sum().log() - row[[k for k in rivals if classes[k] == classes[i]]].mean())
+        surprise = -(row.exp() / row[torch.arange(count) != i].exp().sum()).log()
+        others = [j for j in range(count) if j != i and classes[j] == classes[i]]
+        rows.append(2 * surprise[others].sum() / classes.count(classes[i]) + surprise[(i + count // 2) % count])
     return mean(rows)
 
 
@@ -143,17 +151,17 @@ def ocm_terms(model, _, labels, raw):
     start = int(torch.randint(136 - 128 + 1, (1,)))
     z, h = unit(model.projection(features)), unit(features)[:, start : start + 128]
     scores = (0.5 if later else 1) * (z @ z.T + z @ h.T) / 0.07
-    new, pairs = scores[:count, :count], list(range(count // 2)) * 2
-    terms = {"new": 2 * ocm_loss(new, classes, False) + ocm_loss(new, pairs, False)}
+    terms = {"new": ocm_new_loss(scores[:count, :count], classes)}
     terms["replay" if later else "stream"] = F.cross_entropy(outputs, labels)
     if later:
         old_z = unit(model.old_projection(model.old_net.eval().features(old_inputs[:48])))
-        terms["buffer"] = ocm_loss(scores[count:, count:], old_classes, True)
-        terms["past"] = ocm_loss(z[count : count + 48] @ old_z.T / 0.07, old_classes, True)
+        terms["buffer"] = ocm_loss(scores[count:, count:], old_classes)
+        terms["past"] = ocm_loss(z[count : count + 48] @ old_z.T / 0.07, old_classes[:48])
         terms["past_logits"] = (outputs - model.old_net(model.views(raw)))[:, :2].square().mean()
     return terms
 
 
+@pytest.mark.slow
 def test_ocm_steps_and_boundary(sarl):
     model = in_task(sarl, f"{OCM} --num_filters 17", 0)
     group = model.opt.param_groups[0]
@@ -168,6 +176,17 @@ def test_ocm_steps_and_boundary(sarl):
     torch.testing.assert_close(model.old_projection.state_dict(), model.projection.state_dict())
     begin_task(model)
     assert_step(model, ocm_terms)
+
+
+def test_ocm_keeps_adams_moments_across_tasks_and_restarts_the_schedule(sarl):
+    model = in_task(sarl, f"{OCM} --lr_steps 1", 0)
+    model.set_learning_rate(1, 2)
+    model.meta_observe(*next(iter(model.dataset.train_loader)))
+    moment = model.opt.state[model.projection.weight]["exp_avg"].clone()
+    model.meta_end_task(model.dataset)
+    begin_task(model)
+    assert moment.any() and torch.equal(model.opt.state[model.projection.weight]["exp_avg"], moment)
+    assert model.opt.param_groups[0]["lr"] == 1e-3
 
 
 def test_ocm_replays_seven_images_for_each_seen_class(sarl):

@@ -21,7 +21,7 @@ def literal_pursuit(vectors, budget):
         chosen = [*found, pick]
         while True:
             rows = vectors[chosen]
-            v = (rows @ rows.T + 0.5 * torch.eye(len(rows))).inverse() @ rows @ total
+            v = (rows @ rows.T + (0.5 if found else 0) * torch.eye(len(rows))).inverse() @ rows @ total
             if v.min() >= 0:
                 break
             if chosen.pop(int(v.argmin())) == pick:
@@ -50,6 +50,23 @@ def test_a_selection_has_the_budgets_size_and_positive_weights(scale, budget):
     rows, weights = select_by_class(lambda rows: vectors[rows] @ vectors[rows].T, labels, budget)
     assert len(set(rows.tolist())) == len(weights) == min(budget, 12)
     assert (weights > 0).all() and weights.isfinite().all()
+
+
+def test_each_class_fills_its_own_quota_when_its_pursuit_ends_early():
+    torch.manual_seed(0)
+    vectors, labels = torch.cat([torch.ones(10, 20), torch.eye(20)]), torch.tensor([0] * 10 + [1] * 20)
+    for _ in range(10):
+        rows, weights = select_by_class(lambda rows: vectors[rows] @ vectors[rows].T, labels, 12)
+        assert labels[rows].bincount().tolist() == [4, 8]
+        assert sorted(weights[labels[rows] == 0].tolist()) == [1, 1, 1, 10]  # one vector stands for its ten copies
+
+
+def test_a_pool_that_fits_the_budget_is_kept_as_it_is(sarl):
+    model = in_task(sarl, f"{GCR} --buffer_size 8", 0)
+    model.meta_observe(*next(iter(model.dataset.train_loader)))
+    pool = model.pool.get_all_data()
+    model.meta_end_task(model.dataset)
+    torch.testing.assert_close(model.buffer.get_all_data(), pool)
 
 
 def gcr_terms(model, inputs, labels, _):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from literal_steps import assert_same_net, flat, record, sgd_step
-from runs import begin_task
+from runs import begin_task, train_task
 from torch.testing import assert_close
 
 from backbone import ops
@@ -176,6 +176,13 @@ def test_vrmcl_follows_its_algorithm(sarl, float64):
         assert_close(loss, meta_loss)
         assert_close(flat(model.step_sizes), a)
         assert_same_net(model.net, net)
+
+
+@pytest.mark.parametrize("method", ["la_maml", "vrmcl"])
+def test_images_are_offered_to_the_buffer_in_a_tasks_first_epoch_only(sarl, method):
+    model = sarl.build(f"--model {method} --n_epochs 2 --batch_size 16 --inner_batch_size 16 --second_order 0")
+    train_task(model)
+    assert model.buffer.num_seen_examples == len(model.dataset.training_rows(0)) == 16
 
 
 def first_update(sarl, *flags, elapsed=0):

@@ -8,3 +8,4 @@
   set: {n_epochs: 100, lr: 0.1}
 - {when: {dataset: seq-tinyimg}, source: published, set: {embedding_dim: 512}}
 - {when: {dataset: seq-digits}, source: choice, note: a short run, set: {n_epochs: 3, gan_width: 4}}
+- {when: {dataset: seq-cifar100}, source: choice, note: the authors' code has no decay, set: {lr_steps: []}}

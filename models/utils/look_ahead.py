@@ -59,9 +59,10 @@ class LookAheadModel(RehearsalModel):
         """θ, to be changed in place."""
         return [weight.detach() for weight in self.net.parameters()]
 
-    def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:
+    def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor, epoch: int = 0) -> Tensor:
         losses = [self.meta_update(self.episode(inputs, labels)) for _ in range(self.args.meta_update_per_batch)]
-        self.buffer.add_data(not_aug_inputs, labels)
+        if epoch == 0:  # each image is offered once
+            self.buffer.add_data(not_aug_inputs, labels)
         self.loss_terms["query"] = loss = torch.stack(losses).mean()
         return loss
 

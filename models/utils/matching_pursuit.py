@@ -12,8 +12,10 @@ MAX_PICKS_PER_PLACE = 10  # dropped vectors can be picked again, so the pursuit 
 def matching_pursuit(gram: Tensor, budget: int) -> tuple[list[int], Tensor]:
     """Non-negative orthogonal matching pursuit: at most `budget` indices, and their positive weights."""
     target = gram.sum(1)  # each vector's product with the sum of all
-    chosen: list[int] = []
-    weights = gram.new_zeros(0)
+    first = int(target.argmax())
+    if not budget or target[first] <= 0:
+        return [], gram.new_zeros(0)
+    chosen, weights = [first], target[[first]] / gram[first, first]  # the first pick has no ridge term
     for _ in range(MAX_PICKS_PER_PLACE * budget):
         pick = int((target - gram[:, chosen] @ weights).argmax())
         if len(chosen) == budget or pick in chosen:
@@ -38,13 +40,22 @@ def _positive_fit(gram: Tensor, target: Tensor, chosen: list[int]) -> tuple[list
 def select_by_class(gram_of: Callable[[Tensor], Tensor], labels: Tensor, budget: int) -> tuple[Tensor, Tensor]:
     """`budget` rows, or all if there are fewer, and their weights. `gram_of` gives the products of some rows' vectors.
 
-    Each class has a share of the budget by its size. At random, a gap is filled with weight 1, or an excess is cut.
+    Each class has a quota by its size. Random rows of the class, with weight 1, fill what the pursuit leaves of it.
+    As the quotas are rounded, their sum can miss the budget: random rows are then added, or removed.
     """
-    weights = torch.zeros(len(labels), dtype=torch.float64)
+    weights = torch.ones(len(labels), dtype=torch.float64)
+    selected = torch.zeros(len(labels), dtype=torch.bool)
     for label in labels.unique():
         rows = (labels == label).nonzero().flatten()
-        chosen, found = matching_pursuit(gram_of(rows), max(1, round(budget * len(rows) / len(labels))))
-        weights[rows[chosen]] = found
-    order = torch.randperm(len(labels))
-    rows = torch.cat([order[weights[order] > 0], order[weights[order] == 0]])[:budget]
-    return rows, weights.where(weights > 0, 1)[rows]
+        quota = max(1, round(budget * len(rows) / len(labels)))
+        chosen, found = matching_pursuit(gram_of(rows), quota)
+        weights[rows[chosen]], selected[rows[chosen]] = found, True
+        selected[rows[_selected_first(selected[rows])[:quota]]] = True
+    rows = _selected_first(selected)[:budget]
+    return rows, weights[rows]
+
+
+def _selected_first(selected: Tensor) -> Tensor:
+    """The selected rows in a random order, and then the others in a random order."""
+    order = torch.randperm(len(selected))
+    return torch.cat([order[selected[order]], order[~selected[order]]])

@@ -4,7 +4,8 @@ dataset: [seq-cifar10, seq-cifar100]
 buffer_size: 1000
 seed: [0, 1, 2]
 runs:
-  - model: [sgd, lwf, agem, gem, er, der, derpp, clser, ocm, er_obc, ewc_on, si, la_maml, vrmcl]
+  - model: [sgd, lwf, agem, gem, der, derpp, clser, ocm, er_obc, ewc_on, si, la_maml, vrmcl]
+  - {model: er, two_passes: 1}  # as in the code behind this table
   - {model: mer, dataset: seq-cifar10}
   - {model: sarl_online}
   - {model: sarl_online, num_filters: 64}  # the width in the authors' code
