@@ -1,6 +1,7 @@
 """Augmentation and normalisation of whole batches on the device. Images are (N, C, H, W) floats, or one (C, H, W)."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -53,10 +54,18 @@ class CropFlip:
         return crops.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
+class Distortion(Protocol):
+    """A random change of images, such as `CropFlip`, whose draws can be made in advance, with a row for each image."""
+
+    def draw(self, count: int, device: torch.device | str, generator: torch.Generator | None = None) -> Tensor: ...
+
+    def __call__(self, images: Tensor, draws: Tensor | None = None) -> Tensor: ...
+
+
 class Augment:
     """What the stream and the replay go through: resizing if a `side` is given, crop and flip, then normalisation."""
 
-    def __init__(self, crop_flip: CropFlip, normalize: Normalize, side: int | None = None) -> None:
+    def __init__(self, crop_flip: Distortion, normalize: Normalize, side: int | None = None) -> None:
         self.crop_flip, self.normalize, self.side = crop_flip, normalize, side
 
     def __call__(self, images: Tensor, draws: Tensor | None = None) -> Tensor:

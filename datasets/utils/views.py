@@ -4,12 +4,15 @@ Images are (N, 3, H, W) floats in [0, 1]. The operations are torchvision's, with
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from datasets.utils.transforms import CropFlip, Distortion
 
 CROP_RATIOS, CROP_ATTEMPTS = (3 / 4, 4 / 3), 10
 JITTER, HUE, BLUR_SIGMAS = 0.4, 0.1, (0.1, 2.0)
@@ -34,28 +37,42 @@ class Views:
 
     def __call__(self, images: Tensor) -> Tensor:
         """One view of each raw image."""
-        images = self._distort(images) if self.augment else images
+        images = distort(images, self.recipe, self.flip) if self.augment else images
         return self.normalize(images).contiguous(memory_format=torch.channels_last)
 
     def pair(self, images: Tensor) -> Tensor:
         """A view of each image, and then a second view of each."""
         return self(torch.cat([images, images]))
 
-    def _distort(self, images: Tensor) -> Tensor:
-        def sometimes(probability: float, changed: Tensor) -> Tensor:
-            return torch.where(_uniform(images, 0, 1, 1, 1, 1) < probability, changed, images)
 
-        recipe = self.recipe
-        images = resized_crop(images, draw_boxes(images, recipe.min_area))
-        if self.flip:
-            images = sometimes(0.5, images.flip(3))
-        if recipe.jitter:
-            factors, hues = _uniform(images, 1 - JITTER, 1 + JITTER, 3), _uniform(images, -HUE, HUE)
-            images = sometimes(recipe.jitter, jitter(images, factors, hues, _uniform(images, 0, 1, 4).argsort(1)))
-        images = sometimes(recipe.grey, grey(images))
-        if recipe.blur:
-            images = sometimes(recipe.blur, blur(images, _uniform(images, *BLUR_SIGMAS)))
-        return images
+class StrongAugmentation:
+    """`--augment strong`: the default `Recipe`. As in `CropFlip`, its draws can be made in advance."""
+
+    DRAWS = 2 * CROP_ATTEMPTS + 13  # for each image
+
+    def __init__(self, flip: bool) -> None:
+        self.flip = flip
+
+    def draw(self, count: int, device: torch.device | str, generator: torch.Generator | None = None) -> Tensor:
+        """A row of uniform numbers for each image."""
+        return torch.rand(count, self.DRAWS, device=device, generator=generator)
+
+    def __call__(self, images: Tensor, draws: Tensor | None = None) -> Tensor:
+        unused = (self.draw(len(images), images.device) if draws is None else draws).to(images.dtype)
+
+        def uniform(_: Tensor, low: float, high: float, *shape: int) -> Tensor:
+            nonlocal unused
+            taken, unused = unused.tensor_split([math.prod(shape)], 1)
+            return low + (high - low) * taken.reshape(len(images), *shape)
+
+        return distort(images, Recipe(), self.flip, uniform).contiguous(memory_format=torch.channels_last)
+
+
+def augmentation(level: bool | str, usual: CropFlip) -> Distortion:
+    """What `--augment` asks for, on a benchmark with this usual crop and flip."""
+    if level == "strong":
+        return StrongAugmentation(usual.flip)
+    return usual if level else CropFlip(0, False)
 
 
 def _uniform(images: Tensor, low: float, high: float, *shape: int) -> Tensor:
@@ -63,11 +80,29 @@ def _uniform(images: Tensor, low: float, high: float, *shape: int) -> Tensor:
     return images.new_empty(len(images), *shape).uniform_(low, high)
 
 
-def draw_boxes(images: Tensor, min_area: float) -> Tensor:
+def distort(images: Tensor, recipe: Recipe, flip: bool, uniform: Callable[..., Tensor] = _uniform) -> Tensor:
+    """One view of each image, from the random numbers that `uniform` gives."""
+
+    def sometimes(probability: float, changed: Tensor) -> Tensor:
+        return torch.where(uniform(images, 0, 1, 1, 1, 1) < probability, changed, images)
+
+    images = resized_crop(images, draw_boxes(images, recipe.min_area, uniform))
+    if flip:
+        images = sometimes(0.5, images.flip(3))
+    if recipe.jitter:
+        factors, hues = uniform(images, 1 - JITTER, 1 + JITTER, 3), uniform(images, -HUE, HUE)
+        images = sometimes(recipe.jitter, jitter(images, factors, hues, uniform(images, 0, 1, 4).argsort(1)))
+    images = sometimes(recipe.grey, grey(images))
+    if recipe.blur:
+        images = sometimes(recipe.blur, blur(images, uniform(images, *BLUR_SIGMAS)))
+    return images
+
+
+def draw_boxes(images: Tensor, min_area: float, uniform: Callable[..., Tensor] = _uniform) -> Tensor:
     """(top, left, height, width) for each image: the first of ten attempts that fits, or else the whole image."""
     rows, columns = images.shape[2:]
-    area = rows * columns * _uniform(images, min_area, 1, CROP_ATTEMPTS)
-    ratio = _uniform(images, math.log(CROP_RATIOS[0]), math.log(CROP_RATIOS[1]), CROP_ATTEMPTS).exp()
+    area = rows * columns * uniform(images, min_area, 1, CROP_ATTEMPTS)
+    ratio = uniform(images, math.log(CROP_RATIOS[0]), math.log(CROP_RATIOS[1]), CROP_ATTEMPTS).exp()
     heights, widths = (area / ratio).sqrt().round(), (area * ratio).sqrt().round()
     fits = (heights >= 1) & (heights <= rows) & (widths >= 1) & (widths <= columns)
     first = fits & (fits.cumsum(1) == 1)
@@ -75,7 +110,7 @@ def draw_boxes(images: Tensor, min_area: float) -> Tensor:
         (heights * first).sum(1).where(fits.any(1), rows),
         (widths * first).sum(1).where(fits.any(1), columns),
     )
-    top, left = (_uniform(images, 0, 1) * (rows - height + 1), _uniform(images, 0, 1) * (columns - width + 1))
+    top, left = (uniform(images, 0, 1) * (rows - height + 1), uniform(images, 0, 1) * (columns - width + 1))
     return torch.stack([top.floor(), left.floor(), height, width], 1)
 
 

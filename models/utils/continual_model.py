@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from datasets.utils.continual_dataset import ContinualDataset
 from models.utils.introspection import nets_behind_forward, training_new_parameters
+from models.utils.muon import Muon
+from models.utils.switches import Switches
 from utils.errors import notice
 
 
@@ -45,6 +47,10 @@ class ContinualModel(nn.Module):
     # back to the host and changes only tensors, in place. Each class says so for itself; this is not inherited.
     CAPTURABLE = False
 
+    # The switches that the method cannot take, each with the reason. The keys are among "optimizer" (for muon),
+    # "average_weights", "readout", "logit_adjustment" and "augment" (for strong).
+    REFUSED_SWITCHES: dict[str, str] = {}
+
     _learning = False  # within `observe` or a hook around it, where the default `scored_net` is the net that trains
 
     def __init__(
@@ -61,6 +67,7 @@ class ContinualModel(nn.Module):
         self.task_iteration = self.epoch_iteration = 0  # finished steps
         self.loss_terms: dict[str, Tensor] = {}  # the latest step's, for logging
         self.opt: Any = None  # made when a task begins
+        self._switches = Switches(self)
 
     # What a method may define.
 
@@ -95,8 +102,10 @@ class ContinualModel(nn.Module):
 
     def scored_net(self) -> nn.Module:
         """The backbone that is scored, analysed and exported. If only `forward` is overridden, it is what that runs."""
-        if self._learning or type(self).forward is ContinualModel.forward:
+        if self._learning:
             return self.net
+        if type(self).forward is ContinualModel.forward:
+            return self.averaged_net()
         with self._while_learning():
             nets = nets_behind_forward(self)
         if len(nets) != 1:
@@ -104,6 +113,8 @@ class ContinualModel(nn.Module):
         return nets[0] if len(nets) == 1 else self.net
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._switches.readout and not self._learning:
+            return self._switches.readout(*self.scored_net()(x, returnt="both"))
         return self.scored_net()(x)
 
     def features(self, x: Tensor) -> Tensor:
@@ -130,9 +141,12 @@ class ContinualModel(nn.Module):
         args = self.args
         params = self.get_parameters() if params is None else params
         options = {"lr": args.lr if lr is None else lr, "weight_decay": args.optim_wd}
-        if args.optimizer == "sgd":
-            return torch.optim.SGD(params, momentum=args.optim_mom, nesterov=args.optim_nesterov, **options)
-        return (torch.optim.Adam if args.optimizer == "adam" else torch.optim.AdamW)(params, **options)
+        if args.optimizer not in ("sgd", "muon"):
+            return (torch.optim.Adam if args.optimizer == "adam" else torch.optim.AdamW)(params, **options)
+        options |= {"momentum": args.optim_mom, "nesterov": args.optim_nesterov}
+        if args.optimizer == "muon":
+            return Muon(params, self.net, args.muon_lr * options["lr"] / args.lr, args.muon_momentum, **options)
+        return torch.optim.SGD(params, **options)
 
     def lr_factor(self, elapsed: int, length: int) -> float | None:
         """The share of the initial learning rate after `elapsed` of a task's `length` epochs; None leaves it alone."""
@@ -141,6 +155,10 @@ class ContinualModel(nn.Module):
         if self.args.lr_scheduler == "multisteplr" and self.args.lr_steps:
             return self.args.sched_multistep_lr_gamma ** sum(elapsed >= step for step in self.args.lr_steps)
         return None
+
+    def averaged_net(self) -> nn.Module:
+        """The net of `--average_weights`; without that switch, `self.net`."""
+        return self._switches.average.net if self._switches.average else self.net
 
     # What the engine calls.
 
@@ -166,7 +184,7 @@ class ContinualModel(nn.Module):
         """`observe`, given those of `extras` that it declares."""
         declared = _parameter_names(type(self).observe)
         extras = {name: value for name, value in extras.items() if declared is None or name in declared}
-        with self._while_learning():
+        with self._switches.around_step(self), self._while_learning():
             loss = self.observe(inputs, labels, not_aug_inputs, **extras)
         return loss["loss"] if isinstance(loss, dict) else loss
 
@@ -180,9 +198,17 @@ class ContinualModel(nn.Module):
             self.end_epoch(epoch, dataset)
 
     def meta_end_task(self, dataset: ContinualDataset) -> None:
-        with self._while_learning():
-            self.end_task(dataset)
+        self._end_task(dataset)
         self.current_task += 1
+
+    def _end_task(self, dataset: ContinualDataset) -> None:
+        """`end_task`, and then what the switches fit on the buffer."""
+        with self._switches.around_end_task(self), self._while_learning():
+            self.end_task(dataset)
+
+    def use_readout(self, kind: str) -> None:
+        """Score with this `--readout` from now on, fitted on the buffer as it is."""
+        self._switches.use_readout(self, kind)
 
     def meta_end_eval(self, dataset: ContinualDataset, accs: Any) -> None:
         self.end_eval(dataset, accs)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
@@ -22,6 +23,12 @@ def descend(model: Any, **terms: Tensor) -> Tensor:
     model.opt.zero_grad()  # no gradient is left to fill memory and checkpoints
     model.loss_terms = {name: term.detach() for name, term in terms.items()}
     return loss.detach()
+
+
+def distillation(logits: Tensor, target: Tensor, temperature: float) -> Tensor:
+    """T² · KL(softmax(target / T) ‖ softmax(logits / T)), as a mean over the batch (Hinton et al., 2015)."""
+    student, teacher = (F.log_softmax(values / temperature, 1) for values in (logits, target))
+    return temperature**2 * F.kl_div(student, teacher, reduction="batchmean", log_target=True)
 
 
 def frozen_copy(net: Net) -> Net:
