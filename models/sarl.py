@@ -102,35 +102,57 @@ class Sarl(ContinualModel):
     def observe(
         self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor, epoch: int = 0, logits: Tensor | None = None
     ) -> Tensor:
-        args, warm, terms = self.args, self.is_warm(epoch), {}
-        later_task = self.current_task > 0
-        replays = (later_task or args.first_task_replay) and (warm or args.warmup_losses != "stream")
-
-        if replays and not self.buffer.is_empty():
+        after_warmup, terms = self.past_warmup(epoch), {}
+        if self.replays(after_warmup):
             old_inputs, old_labels, old_logits = self.buffer.get_data(
-                args.minibatch_size, transform=self.transform, device=self.device
+                self.args.minibatch_size, transform=self.transform, device=self.device
             )
             (old_outputs, old_features), (outputs, features) = passes(self.net, old_inputs, inputs, returnt="both")
             terms["replay"] = self.loss(old_outputs, old_labels)
-            terms["replay_logits"] = args.alpha * self.distance(old_outputs, old_logits).mean()  # Eq. 6
-            terms["prototype"] = args.op_weight * self.prototype_loss(F.normalize(old_features), old_labels)
+            terms |= self.replay_terms(old_outputs, old_features, old_labels, old_logits)
         else:
             outputs, features = self.net(inputs, returnt="both")
         terms["stream"] = self.loss(outputs, labels)
-
-        if warm:
+        if after_warmup:
             self.note_features(F.normalize(features.detach()), labels)
-        if later_task and args.beta and (warm or args.warmup_losses == "all"):
-            target = self.teacher.eval()(inputs) if logits is None else logits
-            terms["teacher"] = args.beta * self.distance(outputs, target).mean()  # Eq. 6
-        if later_task and args.sm_weight and warm:
-            terms["semantic"] = args.sm_weight * self.semantic_loss(F.normalize(features), labels)
+        terms |= self.stream_terms(inputs, outputs, features, labels, logits, after_warmup)
 
         loss = descend(self, **terms)
         self.buffer.add_data(examples=not_aug_inputs, labels=labels, logits=outputs.detach())
         return loss
 
-    def is_warm(self, epoch: int) -> bool:
+    def replay_terms(self, outputs: Tensor, features: Tensor, labels: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        """The regularisers on a draw from the buffer, whose stored logits are `logits`."""
+        return {
+            "replay_logits": self.args.alpha * self.distance(outputs, logits).mean(),  # Eq. 6, first term
+            "prototype": self.args.op_weight * self.prototype_loss(F.normalize(features), labels),  # Eq. 5
+        }
+
+    def stream_terms(
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        features: Tensor,
+        labels: Tensor,
+        logits: Tensor | None,
+        after_warmup: bool,
+    ) -> dict[str, Tensor]:
+        """The regularisers on the stream, from the second task on. `logits` are those of `--teacher logits`."""
+        args, later_task, terms = self.args, self.current_task > 0, {}
+        if later_task and args.beta and (after_warmup or args.warmup_losses == "all"):
+            target = self.teacher.eval()(inputs) if logits is None else logits
+            terms["teacher"] = args.beta * self.distance(outputs, target).mean()  # Eq. 6, second term
+        if later_task and args.sm_weight and after_warmup:
+            terms["semantic"] = args.sm_weight * self.semantic_loss(F.normalize(features), labels)  # Eq. 4
+        return terms
+
+    def replays(self, after_warmup: bool) -> bool:
+        """Whether this step draws from the buffer."""
+        in_this_task = self.current_task > 0 or self.args.first_task_replay
+        return in_this_task and (after_warmup or self.args.warmup_losses != "stream") and not self.buffer.is_empty()
+
+    def past_warmup(self, epoch: int) -> bool:
+        """Whether the current task's warm-up is over."""
         return epoch > self.args.warmup_epochs
 
     def note_features(self, a: Tensor, labels: Tensor) -> None:
@@ -155,15 +177,22 @@ class Sarl(ContinualModel):
         return (self.distance(quotient(sums, counts), self.prototypes) * (self.old & (counts > 0))).sum()
 
     def semantic_loss(self, a: Tensor, labels: Tensor) -> Tensor:
-        """L_SM (Eq. 4): each new class in the batch nears its similar classes, and leaves the others."""
+        """L_SM = Σ_{c ∈ C^t} ( Σ_{i ∈ S_c} ‖O_i − ō_c‖² / Σ_{i ∉ S_c} ‖O_i − ō_c‖² )   (Eq. 4)
+
+        For fixed shapes, each image has a row, in which c is its class; the columns are the classes i.
+        """
         sums, counts = self.class_sums(a, labels)
-        centres = torch.where(self.old[:, None], self.prototypes, quotient(sums, counts))
-        # One row per image, which stands for its class with the weight 1 / count: a batch has few of the classes.
-        members = self.members(labels)
-        distances = self.distance((members @ centres)[:, None], centres) * (1 - members) * (self.old | (counts > 0))
-        near, far = (distances * self.similar[labels]).sum(1), (distances * ~self.similar[labels]).sum(1)
-        counted = ~self.old[labels] & (far > 0)
-        return (counted * near / far.where(counted, 1) / counts[labels]).sum()
+        is_c = self.members(labels)  # i = c
+        prototypes = torch.where(self.old[:, None], self.prototypes, quotient(sums, counts))  # O_i; ō_i if i is new
+        batch_mean = is_c @ prototypes  # ō_c
+        distances = self.distance(batch_mean[:, None], prototypes)  # ‖O_i − ō_c‖²
+        distances = distances * (1 - is_c) * (self.old | (counts > 0))  # i ≠ c, and i is old or in this batch
+        similar = self.similar[labels]  # i ∈ S_c
+        numerator = (distances * similar).sum(1)
+        denominator = (distances * ~similar).sum(1)
+        counted = ~self.old[labels] & (denominator > 0)  # c ∈ C^t, unless all classes are similar to it
+        fraction = counted * numerator / denominator.where(counted, 1)
+        return (fraction / counts[labels]).sum()  # Σ_c: the rows of a class share its one term
 
     # Boundaries.
 
@@ -223,6 +252,16 @@ class Sarl(ContinualModel):
         names, similar = self.dataset.get_class_names(), self.similar.cpu()
         compared = self.compared.nonzero().flatten().tolist()
         return {"similar_classes": {names[c]: [names[j] for j in similar[c].nonzero().flatten()] for c in compared}}
+
+    is_warm = past_warmup  # its former name
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass may override `past_warmup` under either name."""
+        super().__init_subclass__(**kwargs)
+        names = "past_warmup", "is_warm"
+        nearest = next(vars(base)[name] for base in cls.__mro__ for name in names if name in vars(base))
+        for name in names:
+            setattr(cls, name, nearest)
 
 
 def quotient(sums: Tensor, counts: Tensor) -> Tensor:

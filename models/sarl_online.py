@@ -47,7 +47,7 @@ class SarlOnline(Sarl):
                 f"its classes get no prototypes, and {self.terms_after_warmup(self.args) or 'L_SM'} will never be on"
             )
 
-    def is_warm(self, epoch: int) -> bool:
+    def past_warmup(self, epoch: int) -> bool:
         return self.step_phase()
 
     def step_phase(self) -> bool:
