@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from backbone import MammothBackbone
@@ -10,6 +11,11 @@ from backbone.ops import ReLU, Segments, autocast, by_segment, conv_norm
 
 ActivationFactory = Callable[[int, int, int, int], nn.Module]
 """Makes an activation from its stage (0 to 3), block (0, 1), position in the block (0, 1) and number of channels."""
+
+
+def as_rgb(x: Tensor) -> Tensor:
+    """One-channel images with that channel three times, so that one set of weights serves grey and colour data."""
+    return x.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last) if x.shape[1] == 1 else x
 
 
 class Shortcut(nn.Sequential):
@@ -85,7 +91,7 @@ class ResNet(MammothBackbone):
             raise ValueError(f"returnt must be out, features, both, full or all, not {returnt!r}")
         if segments is not None and (sum(segments) != len(x) or min(segments) < 1):
             raise ValueError(f"segments {list(segments)} do not divide a batch of {len(x)}")
-        maps = []
+        maps, x = [], as_rgb(x)
         with autocast(x):
             hidden = conv_norm(x, self.conv1, self.bn1, segments, activation=self.act1)
             for layer in (self.layer1, self.layer2, self.layer3, self.layer4):

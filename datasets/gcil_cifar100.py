@@ -1,12 +1,14 @@
 """Generalised class-incremental learning (Mi et al., 2020) on CIFAR-100: classes recur, in varying numbers."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from datasets import register_dataset
 from datasets.seq_cifar100 import SequentialCIFAR100
+from datasets.utils import scenario
 from datasets.utils.tasks import Task
 from utils.errors import Refusal, notice
 from utils.flag_types import whole
@@ -33,6 +35,12 @@ class GCILCIFAR100(SequentialCIFAR100):
     @classmethod
     def defaults(cls, protocol: str) -> dict[str, Any]:
         return {"n_tasks": 20, "n_epochs": 100, "normalisation": "cifar10"}
+
+    @classmethod
+    def settle_scenario(cls, args: Namespace, typed: Collection[str]) -> list[str]:
+        if flags := scenario.given(args, (*scenario.SIZE_FLAGS, *scenario.ORDER_FLAGS)):
+            raise Refusal(f"gcil-cifar100 draws its own tasks, so --{flags[0]} does not apply: --gil_seed changes them")
+        return super().settle_scenario(args, typed)
 
     @classmethod
     def check_args(cls, args: Namespace) -> None:

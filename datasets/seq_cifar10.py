@@ -2,6 +2,7 @@
 
 from datasets import register_dataset
 from datasets.utils.cifar import load_cifar
+from datasets.utils.class_names import CIFAR10_CLASSES
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Source
 
@@ -10,7 +11,7 @@ from datasets.utils.source import Source
 class SequentialCIFAR10(ContinualDataset):
     """CIFAR-10 in 5 tasks."""
 
-    CLASSES = 10
+    CLASSES, CLASS_NAMES = 10, CIFAR10_CLASSES
 
     def load(self) -> Source:
         return load_cifar(10, self.base_path)

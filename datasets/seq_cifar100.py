@@ -4,6 +4,7 @@ from typing import Any
 
 from datasets import register_dataset
 from datasets.utils.cifar import load_cifar
+from datasets.utils.class_names import CIFAR100_CLASSES
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Source
 
@@ -12,7 +13,7 @@ from datasets.utils.source import Source
 class SequentialCIFAR100(ContinualDataset):
     """CIFAR-100 in 5 tasks; 10 under the mammoth and online protocols."""
 
-    CLASSES = 100
+    CLASSES, CLASS_NAMES = 100, CIFAR100_CLASSES
     MEAN, STD = (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)
 
     @classmethod

@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 
 from datasets import register_dataset
+from datasets.utils.class_names import DIGITS as NAMES
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Source, Split, make_source
-
-NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
 @register_dataset("seq-digits")
 class SequentialDigits(ContinualDataset):
     """scikit-learn's digits in 5 tasks, on a narrow net; needs no download."""
 
-    CLASSES = 10
+    CLASSES, CLASS_NAMES = 10, NAMES
     MEAN, STD = (0.305,) * 3, (0.376,) * 3
     PADDING, FLIP = 1, False
 

@@ -1,5 +1,6 @@
 """The standard class names of the benchmarks, by original label, and CIFAR-100's superclasses."""
 
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 _CIFAR100_GROUPS = {

@@ -1,9 +1,10 @@
 """The base class of benchmarks. A subclass reads its files; this class makes the sequence of tasks."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from datasets.utils import scenario
 from datasets.utils.loader import Loader, TaskData
-from datasets.utils.source import Source, Split
-from datasets.utils.tasks import Layout, Task, disjoint_tasks, held_out, refuse_too_many_tasks
+from datasets.utils.source import Source, Split, groups_of
+from datasets.utils.tasks import Layout, Task, check_domains, disjoint_tasks, held_out, refuse_too_many_tasks
 from datasets.utils.transforms import Augment, CropFlip, DeNormalize, Normalize
 from utils.errors import Refusal
 
 CIFAR10_MEAN, CIFAR10_STD = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2615)
 NORMALISATIONS = {"cifar10": (CIFAR10_MEAN, CIFAR10_STD), "er_ace": ((0.5,) * 3, (2.0,) * 3)}
+
+Part = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray] | None]
+"""Rows of a split, and the transform of the task that they belong to."""
 
 
 class ContinualDataset:
@@ -28,8 +33,11 @@ class ContinualDataset:
     """
 
     NAME: str
-    SETTING = "class-il"  # or "general-continual", where classes recur and each test set holds all classes so far
+    # Or "domain-il", where every task has all classes and its own inputs; or "general-continual", where classes recur
+    # and each test set holds all classes so far.
+    SETTING = "class-il"
     CLASSES: int | None = None  # how many there are, if that is known without reading the files
+    CLASS_NAMES: Sequence[str] | None = None  # likewise
     MEAN: Sequence[float] = CIFAR10_MEAN
     STD: Sequence[float] = CIFAR10_STD
     PADDING = 4
@@ -59,16 +67,55 @@ class ContinualDataset:
     @classmethod
     def check_args(cls, args: Namespace) -> None:
         """Refuse, before any file is read, what cannot work."""
-        refuse_too_many_tasks(args.n_tasks, cls.CLASSES or args.n_tasks)
+        if cls.SETTING != "domain-il":
+            refuse_too_many_tasks(args.n_tasks, cls.CLASSES or args.n_tasks)
+
+    @classmethod
+    def class_names(cls, args: Namespace) -> Sequence[str]:
+        """By original label. Only the scenario flags need them before the run starts."""
+        return cls.CLASS_NAMES or cls(Namespace(**vars(args) | {"device": "cpu"})).source.class_names
+
+    @classmethod
+    def domain_names(cls, args: Namespace) -> Sequence[str]:
+        """The names that --task_order takes, if the tasks have any."""
+        return ()
 
     def make_tasks(self, labels: np.ndarray, rows: np.ndarray) -> list[Task]:
         """Deal out the given rows of the training split."""
-        order = np.arange(len(self.source.class_names))
-        if self.args.permute_classes:  # as in Mammoth, class c gets the label permutation[c]
-            order = np.random.RandomState(self.args.seed).permutation(len(order)).argsort()
-        return disjoint_tasks(labels, rows, order, self.args.n_tasks)
+        source, order = self.source, self.class_order
+        if not self.domain_il:
+            sizes = getattr(self.args, "task_sizes", None)
+            return disjoint_tasks(labels, rows, np.array(order), self.args.n_tasks, sizes)
+        train, test = source.train.domains, source.test.domains
+        if train is None or test is None:
+            raise Refusal(f"{self.NAME} is Domain-IL: give each Split its `domains`, or define make_tasks()")
+        if self.args.n_tasks > (count := train.max() + 1):
+            raise Refusal(f"--n_tasks {self.args.n_tasks} is more than the {count} domains: use at most {count}")
+        return [Task(order, rows[train[rows] == d], np.flatnonzero(test == d)) for d in range(self.args.n_tasks)]
 
     # The data and its tasks.
+
+    @classmethod
+    def settle_scenario(cls, args: Namespace, typed: Collection[str]) -> list[str]:
+        """Check the flags that decide the tasks, and rewrite them in `args` in one spelling. Returns notices."""
+        if cls.SETTING == "domain-il" and (flags := scenario.given(args, scenario.SIZE_FLAGS)):
+            raise Refusal(f"--{flags[0]} does not apply to {args.dataset}, where every task has all classes")
+        if (domains := cls.domain_names(args)) and "n_tasks" not in typed:
+            args.n_tasks = len(domains)
+        even_by_default = cls.make_tasks is ContinualDataset.make_tasks
+        notices = list(scenario.settle(args, typed, lambda: cls.class_names(args), even_by_default))
+        if scenario.given(args, ["task_order"]):
+            args.task_order = scenario.settled_order("task", args.task_order, cls._task_names(args, args.n_tasks))
+        return notices
+
+    @classmethod
+    def _task_names(cls, args: Namespace, count: int) -> Sequence[str]:
+        return cls.domain_names(args)[:count] or [str(task) for task in range(count)]
+
+    @property
+    def class_order(self) -> list[int]:
+        """The original labels, in the order that the flags ask for."""
+        return scenario.class_order(self.args, self.source.class_names)
 
     @property
     def base_path(self) -> Path:
@@ -85,11 +132,25 @@ class ContinualDataset:
     @cached_property
     def tasks(self) -> list[Task]:
         """Every task, also those beyond `--stop_after`."""
-        labels = self.source.train.labels
-        tasks = self.make_tasks(labels, np.flatnonzero(~self._held_out))
+        tasks = self._deal(np.flatnonzero(~self._held_out))
+        if self.domain_il:
+            check_domains(tasks, self.NAME)
         for number, task in enumerate(tasks[: self.args.stop_after], 1):
             if not len(task.rows):
                 raise Refusal(f"task {number} of {self.NAME} has no training images: the data lacks its classes")
+        return tasks
+
+    def _deal(self, rows: np.ndarray) -> list[Task]:
+        """`make_tasks`, held to the scenario flags, which a subclass may not know."""
+        args, tasks = self.args, self.make_tasks(self.source.train.labels, rows)
+        order = list(dict.fromkeys(c for task in tasks for c in task.classes))
+        ignored = scenario.given(args, scenario.ORDER_FLAGS) if order != self.class_order else []
+        if getattr(args, "task_sizes", None) not in (None, [len(task.classes) for task in tasks]):
+            ignored.append("task_sizes")
+        if ignored:
+            raise Refusal(f"{self.NAME} makes its own tasks, which do not follow --{ignored[0]}")
+        if getattr(args, "task_order", None):
+            return [tasks[t] for t in scenario.read_order("task", args.task_order, self._task_names(args, len(tasks)))]
         return tasks
 
     @cached_property
@@ -99,12 +160,27 @@ class ContinualDataset:
         label = {original: new for new, original in enumerate(order)}
         mean, std = NORMALISATIONS.get(self.args.normalisation, (self.MEAN, self.STD))
         task_classes = [[label[c] for c in task.classes] for task in self.tasks]
-        size = list(self.source.train.images.shape[1:3])
-        return Layout([names[c] for c in order], order, task_classes, size, list(mean), list(std))
+        *size, channels = self.source.train.images.shape[1:]
+        mean, std = ([fmean(values)] if channels == 1 else list(values) for values in (mean, std))
+        return Layout([names[c] for c in order], order, task_classes, size, mean, std, channels, self.source.bits)
 
     @cached_property
     def _held_out(self) -> np.ndarray:
-        return held_out(self.source.train.labels, self.args.validation)
+        return held_out(groups_of(self.source.train, len(self.source.class_names)), self.args.validation)
+
+    @cached_property
+    def _own_test_sets(self) -> list[Part]:
+        """In Domain-IL, each task's test images; under `--validation`, its share of the held-out ones."""
+        if self.args.validation:
+            shares = self._deal(np.flatnonzero(self._held_out))
+            return [(share.rows, task.transform) for share, task in zip(shares, self.tasks, strict=True)]
+        every = np.flatnonzero(np.isin(self.source.test.labels, self.tasks[0].classes))
+        return [(every if task.test_rows is None else task.test_rows, task.transform) for task in self.tasks]
+
+    @property
+    def domain_il(self) -> bool:
+        """Whether the tasks have the same classes, and differ in their inputs."""
+        return self.SETTING == "domain-il"
 
     @property
     def nested(self) -> bool:
@@ -123,23 +199,43 @@ class ContinualDataset:
     def start_task(self, stage: int) -> None:
         """Put that task's training images on the device."""
         self.c_task = stage
-        data = self._on_device(self.source.train, self.training_rows(stage), train=True)
+        parts = [(self.tasks[task].rows, self.tasks[task].transform) for task in self.stages[stage]]
+        data = self._on_device(self.source.train, parts, train=True)
         self.train_loader = Loader(data, self.args.batch_size, self.args.drop_last)
 
     def tested_classes(self, task: int) -> Sequence[int]:
         """The training labels of a task's test set."""
         return range(self.layout.seen_after(task)) if self.nested else self.layout.task_classes[task]
 
-    def test_loader_of(self, classes: Sequence[int]) -> Loader:
-        """The test images with these training labels; under `--validation`, the held-out images."""
-        split = self.source.train if self.args.validation else self.source.test
-        wanted = np.isin(split.labels, [self.layout.original_labels[c] for c in classes])
-        rows = np.flatnonzero(wanted & self._held_out if self.args.validation else wanted)
-        return Loader(self._on_device(split, rows, train=False), 4 * max(self.args.batch_size, 16))
+    def test_loader_of(self, classes: Sequence[int], at_most: int | None = None) -> Loader:
+        """The test images with these training labels; under `--validation`, the held-out images.
 
-    def _on_device(self, split: Split, rows: np.ndarray, train: bool) -> TaskData:
+        In Domain-IL they come from the test sets of all tasks so far. `at_most` takes that many, evenly spread.
+        """
+        wanted = np.isin(self._test_split.labels, [self.layout.original_labels[c] for c in classes])
+        parts: list[Part] = [(np.flatnonzero(wanted & self._held_out if self.args.validation else wanted), None)]
+        if self.domain_il:
+            so_far = self._own_test_sets[: self.stages[self.c_task].stop]
+            parts = [(rows[wanted[rows]], transform) for rows, transform in so_far]
+        return self._test_loader(parts if at_most is None else _spread(parts, at_most))
+
+    def test_loader_of_task(self, task: int) -> Loader:
+        """The test set of one task."""
+        if self.domain_il:
+            return self._test_loader([self._own_test_sets[task]])
+        return self.test_loader_of(self.tested_classes(task))
+
+    @property
+    def _test_split(self) -> Split:
+        return self.source.train if self.args.validation else self.source.test
+
+    def _test_loader(self, parts: Sequence[Part]) -> Loader:
+        return Loader(self._on_device(self._test_split, parts, train=False), 4 * max(self.args.batch_size, 16))
+
+    def _on_device(self, split: Split, parts: Sequence[Part], train: bool) -> TaskData:
+        rows = np.concatenate([rows for rows, _ in parts])
         labels = np.argsort(self.layout.original_labels)[split.labels[rows]]
-        data, targets = (torch.from_numpy(values).to(self.device) for values in (split.images[rows], labels))
+        data, targets = _images(split, parts, self.device), torch.from_numpy(labels).to(self.device)
         return TaskData(data, targets, self.get_transform() if train else self.get_normalization_transform(), train)
 
     # Mammoth's interface.
@@ -163,8 +259,11 @@ class ContinualDataset:
         return tuple(self.layout.size)
 
     def get_offsets(self, task_idx: int | None = None) -> tuple[int, int]:
-        """The labels that a task (by default the current one) brings: the first, and one past the last."""
-        if self.args.joint:
+        """The labels that a task (by default the current one) brings: the first, and one past the last.
+
+        In Domain-IL these are all labels, as in Mammoth.
+        """
+        if self.args.joint or self.domain_il:
             return 0, self.layout.seen_after(self.stages[0][-1])
         task = max(self.c_task, 0) if task_idx is None else task_idx
         return self.layout.seen_after(task - 1), self.layout.seen_after(task)
@@ -186,3 +285,18 @@ class ContinualDataset:
     @staticmethod
     def get_loss() -> Callable[..., Tensor]:
         return F.cross_entropy
+
+
+def _images(split: Split, parts: Sequence[Part], device: torch.device) -> Tensor:
+    arrays = [transform(split.images[rows]) if transform else split.images[rows] for rows, transform in parts]
+    return torch.from_numpy(np.concatenate(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0])).to(device)
+
+
+def _spread(parts: Sequence[Part], count: int) -> list[Part]:
+    """Up to `count` of the parts' rows, at equal steps."""
+    ends = np.cumsum([0, *(len(rows) for rows, _ in parts)]).tolist()
+    chosen = torch.linspace(0, ends[-1] - 1, min(ends[-1], count)).round().long().numpy()
+    shares = np.split(chosen, chosen.searchsorted(ends[1:-1]))
+    return [
+        (rows[share - start], transform) for (rows, transform), share, start in zip(parts, shares, ends, strict=False)
+    ]

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from datasets.utils.files import reading
+from datasets.utils.tasks import Layout
 from utils.errors import Refusal
 
 MAX_PIXELS = 80_000_000
@@ -41,21 +42,38 @@ def opened(file: Path | IO[bytes], name: object) -> Iterator[Image.Image]:
             yield image
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """The image turned as its EXIF data says, in 8 bits, with white behind whatever is transparent."""
+def to_rgb(image: Image.Image, bits: int = 16) -> Image.Image:
+    """The image turned as its EXIF data says, in 8 bits, with white behind whatever is transparent.
+
+    A 16-bit image is taken to use only its lowest `bits` bits; brighter pixels become white.
+    """
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or image.mode.startswith("I"):  # Pillow's own conversion clips these at 255
         values, top = np.asarray(image), 1 if image.mode == "F" else 65535
         if not (values.min() >= 0 and values.max() <= top):
             raise ValueError(f"it has values outside 0 to {top}")
-        image = Image.fromarray((np.rint(values * 255) if image.mode == "F" else values >> 8).astype(np.uint8))
+        levels = np.rint(values * 255) if image.mode == "F" else (values >> bits - 8).clip(max=255)
+        image = Image.fromarray(levels.astype(np.uint8))
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def read_image(path: Path, size: int) -> np.ndarray:
+def read_image(path: Path, size: int, bits: int = 16) -> np.ndarray:
     """The central square of an image file, resized to (size, size, 3) of uint8."""
     with opened(path, path) as image:
-        return np.array(ImageOps.fit(to_rgb(image), (size, size), Image.Resampling.BICUBIC))
+        return np.array(ImageOps.fit(to_rgb(image, bits), (size, size), Image.Resampling.BICUBIC))
+
+
+def as_trained(image: Image.Image, layout: Layout) -> np.ndarray:
+    """An image as a model's training images were: (H, W, C) of uint8, with their size, channels and scale."""
+    height, width = layout.size
+    image = ImageOps.fit(to_rgb(image, layout.bits), (width, height), Image.Resampling.BICUBIC)
+    return np.array(image.convert("L"))[..., None] if layout.channels == 1 else np.array(image)
+
+
+def read_as_trained(path: Path, layout: Layout) -> np.ndarray:
+    """`as_trained` for an image file."""
+    with opened(path, path) as image:
+        return as_trained(image, layout)

@@ -9,10 +9,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Split:
-    """Images (N, H, W, 3) of uint8, possibly memory-mapped, with their int64 labels, in canonical order."""
+    """Images (N, H, W, 3 or 1) of uint8, possibly memory-mapped, with their int64 labels, in canonical order."""
 
     images: np.ndarray
     labels: np.ndarray
+    domains: np.ndarray | None = None  # in Domain-IL, each image's index into the source's `domain_names`
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class Source:
     class_names: list[str]
     fingerprint: str
     official: bool
+    domain_names: Sequence[str] = ()
+    bits: int = 16  # how many bits of its 16-bit image files are in use
+
+
+def groups_of(split: Split, n_classes: int) -> np.ndarray:
+    """A number for each image that tells its class and, if there are domains, its domain."""
+    return split.labels if split.domains is None else split.domains * n_classes + split.labels
 
 
 def sample_key(image: np.ndarray, label: int) -> bytes:
@@ -50,12 +58,20 @@ def fingerprint(digests: Sequence[bytes]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def make_source(train: Split, test: Split, class_names: list[str], official_fingerprint: str | None = None) -> Source:
+def make_source(
+    train: Split,
+    test: Split,
+    class_names: list[str],
+    official_fingerprint: str | None = None,
+    domain_names: Sequence[str] = (),
+) -> Source:
     """A source from arrays in any order. With no `official_fingerprint` there is no published set to differ from."""
     splits, digests = [], []
     for split in (train, test):
-        order, digest = canonical_order(split.images, split.labels)
-        splits.append(Split(np.ascontiguousarray(split.images[order]), split.labels[order].astype(np.int64)))
+        images = split.images[..., None] if split.images.ndim == 3 else split.images
+        order, digest = canonical_order(images, groups_of(split, len(class_names)))
+        domains = None if split.domains is None else split.domains[order]
+        splits.append(Split(np.ascontiguousarray(images[order]), split.labels[order].astype(np.int64), domains))
         digests.append(digest)
     name = fingerprint(digests)
-    return Source(splits[0], splits[1], class_names, name, official_fingerprint in (None, name))
+    return Source(splits[0], splits[1], class_names, name, official_fingerprint in (None, name), domain_names)

@@ -1,5 +1,6 @@
 """How a dataset's classes and images are dealt out to tasks."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,15 @@ from utils.errors import Refusal
 
 @dataclass(frozen=True)
 class Task:
-    """Original class labels, in the order in which they get training labels, and rows of the training split."""
+    """Original class labels, in the order in which they get training labels, and rows of the training split.
+
+    In Domain-IL a task has its own inputs: its own rows of the test split, a transform of the images, or both.
+    """
 
     classes: list[int]
     rows: np.ndarray
+    test_rows: np.ndarray | None = None  # None: every test image of its classes
+    transform: Callable[[np.ndarray], np.ndarray] | None = None  # of uint8 images (N, H, W, C), keeping their shape
 
 
 @dataclass(frozen=True)
@@ -28,17 +34,35 @@ class Layout:
     size: list[int]
     mean: list[float]
     std: list[float]
+    channels: int = 3
+    bits: int = 16  # a 16-bit image file is white at 2**bits - 1
 
     def seen_after(self, task: int) -> int:
         """How many classes tasks 0..`task` hold."""
         return max((max(classes) + 1 for classes in self.task_classes[: task + 1]), default=0)
 
 
-def disjoint_tasks(labels: np.ndarray, rows: np.ndarray, class_order: np.ndarray, n_tasks: int) -> list[Task]:
-    """Consecutive classes of `class_order` in each task. If they do not divide, the first tasks have one more."""
+def disjoint_tasks(
+    labels: np.ndarray, rows: np.ndarray, class_order: np.ndarray, n_tasks: int, sizes: Sequence[int] | None = None
+) -> list[Task]:
+    """Consecutive classes of `class_order` in each task: `sizes` of them, or equal shares, the larger ones first."""
     refuse_too_many_tasks(n_tasks, len(class_order))
-    groups = np.array_split(class_order, n_tasks)
+    groups = np.array_split(class_order, np.cumsum(sizes)[:-1] if sizes else n_tasks)
     return [Task(group.tolist(), rows[np.isin(labels[rows], group)]) for group in groups]
+
+
+def check_domains(tasks: Sequence[Task], dataset: str) -> None:
+    """In Domain-IL every task has the same classes, and a test set of its own."""
+    for number, task in enumerate(tasks, 1):
+        if set(task.classes) != set(tasks[0].classes):
+            raise Refusal(
+                f"{dataset} is Domain-IL, so every task must have the same classes, but task {number} differs"
+            )
+    if sum(task.test_rows is None and task.transform is None for task in tasks) > 1:
+        raise Refusal(
+            f"{dataset} is Domain-IL, but its tasks would share one test set: "
+            "make_tasks() must give each Task its own test_rows or transform"
+        )
 
 
 def refuse_too_many_tasks(n_tasks: int, n_classes: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from backbone.ops import Activation
 from datasets.utils.continual_dataset import ContinualDataset
+from datasets.utils.loader import Loader
 from models.utils.continual_model import ContinualModel
 from models.utils.training import evaluating
 from utils.conf import forked_randomness
@@ -22,11 +23,12 @@ SPARSITY_IMAGES = 256
 
 @dataclass(frozen=True)
 class Scores:
-    """Per task so far, in percent; None for a task without test images."""
+    """Per task so far, in percent; None for a task without test images. In Domain-IL, `class_il` is its accuracy."""
 
     class_il: list[float | None]
     task_il: list[float | None]
     task_probability: list[float] | None  # the softmax mass on the classes that each task brought
+    test_images: list[int] | None = None  # how many each accuracy was measured on
 
 
 @contextmanager
@@ -36,32 +38,42 @@ def inference(model: ContinualModel) -> Iterator[None]:
 
 
 def evaluate(model: ContinualModel, dataset: ContinualDataset, last_task: int) -> Scores:
-    """Scores on tasks 0..`last_task`, from one pass over the test images of their classes."""
+    """Scores on tasks 0..`last_task`, from one pass over their test images."""
     layout, tasks = dataset.layout, range(last_task + 1)
     seen = layout.seen_after(last_task)
-    loader = dataset.test_loader_of(range(seen))
-    if not len(loader):
-        return Scores([None] * len(tasks), [None] * len(tasks), None)
-    with inference(model):
-        logits = torch.cat([model(inputs).cpu() for inputs, _ in loader])
-    if not logits.amax(1).isfinite().all():  # a method may mask classes with -inf
-        raise FloatingPointError("the net's outputs on the test set are not finite")
-    labels = loader.dataset.targets.cpu()
-    logits = logits[:, :seen] if dataset.args.class_il_over == "seen" else logits
-    predictions, probabilities = logits.argmax(1), logits.double().softmax(1).mean(0)
+    width = seen if dataset.args.class_il_over == "seen" else None
+    if dataset.domain_il:
+        outputs = (_outputs(model, dataset.test_loader_of_task(task), seen, width) for task in tasks)
+        hits = [logits.argmax(1) == labels for logits, labels in outputs]
+        return Scores([*map(_accuracy, hits)], [None] * len(tasks), None, [*map(len, hits)])
 
-    class_il, task_il = [], []
+    logits, labels = _outputs(model, dataset.test_loader_of(range(seen)), seen, width)
+    correct = logits.argmax(1) == labels
+    class_il, task_il, counts = [], [], []
     for task in tasks:
         classes = torch.tensor(dataset.tested_classes(task))
-        rows = torch.isin(labels, classes)
-        class_il.append(_accuracy(predictions[rows], labels[rows]))
-        task_il.append(None if dataset.nested else _accuracy(classes[logits[rows][:, classes].argmax(1)], labels[rows]))
-    mass = [probabilities[layout.seen_after(task - 1) : layout.seen_after(task)].sum().item() for task in tasks]
-    return Scores(class_il, task_il, mass)
+        rows = torch.isin(labels, classes).nonzero()
+        within_task = None if dataset.nested else classes[logits[rows, classes].argmax(1)] == labels[rows[:, 0]]
+        class_il.append(_accuracy(correct[rows]))
+        task_il.append(None if within_task is None else _accuracy(within_task))
+        counts.append(len(rows))
+    probabilities = logits.double().softmax(1).mean(0)
+    ends = [0, *accumulate((max(classes) + 1 for classes in layout.task_classes[: len(tasks)]), max)]
+    mass = [probabilities[first:end].sum().item() for first, end in pairwise(ends)]
+    return Scores(class_il, task_il, mass if len(labels) else None, counts)
 
 
-def _accuracy(predictions: Tensor, labels: Tensor) -> float | None:
-    return 100 * int((predictions == labels).sum()) / len(labels) if len(labels) else None
+def _outputs(model: ContinualModel, loader: Loader, seen: int, width: int | None) -> tuple[Tensor, Tensor]:
+    """The first `width` logits and the label of each image, on the CPU."""
+    with inference(model):
+        logits = torch.cat([model(inputs).cpu() for inputs, _ in loader] or [torch.empty(0, seen)])
+    if not logits.amax(1).isfinite().all():  # a method may mask classes with -inf
+        raise FloatingPointError("the net's outputs on the test set are not finite")
+    return logits[:, :width], loader.dataset.targets.cpu()
+
+
+def _accuracy(correct: Tensor) -> float | None:
+    return 100 * int(correct.sum()) / len(correct) if len(correct) else None
 
 
 def sparsity(model: ContinualModel, dataset: ContinualDataset, classes: Sequence[int]) -> dict[str, dict[str, Any]]:
@@ -76,16 +88,13 @@ def sparsity(model: ContinualModel, dataset: ContinualDataset, classes: Sequence
         counts = [mask.count_nonzero() for mask in (zero, ~zero, positive & zero, positive)]
         totals[stage] = totals[stage] + torch.stack(counts)
 
-    loader = dataset.test_loader_of(classes)
-    data = loader.dataset
-    rows = torch.linspace(0, len(data) - 1, min(len(data), SPARSITY_IMAGES)).round().long().to(model.device)
     with inference(model), ExitStack() as hooks:
         for name, module in model.net.named_modules():
             if isinstance(module, Activation):
                 stage = name.partition(".")[0] if "." in name else "stem"
                 hooks.enter_context(module.register_forward_hook(partial(count, stage)))
-        for part in islice(rows.split(loader.batch_size), len(rows)):
-            model.net(data.batch(part)[0])
+        for inputs, _ in dataset.test_loader_of(classes, SPARSITY_IMAGES):
+            model.net(inputs)
     counted = {stage: counts.tolist() for stage, counts in totals.items()}
     return {
         stage: {"zeros": zero / (zero + other), "removed": removed / positive if positive else None}
