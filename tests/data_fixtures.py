@@ -1,5 +1,6 @@
 """Small synthetic datasets in the layouts that users have on disk: seeded, and easy to learn. Also checks on them."""
 
+import gzip
 import pickle
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,6 +76,29 @@ def write_image_folder(path, n_classes=4, train_per_class=8, test_per_class=2, *
         for i, (image, label) in enumerate(zip(images, labels, strict=True)):
             save_image(image, (path / name if split else path) / f"class_{label:02d}" / f"{name}_{i}.png")
     return path
+
+
+def write_mnist(base_path, train_per_class, test_per_class, *, folder="MNIST/MNIST/raw", gzipped=True):
+    """Write the four IDX files, and return their folder."""
+    folder = Path(base_path) / folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, (images, labels) in zip(("train", "t10k"), mnist_splits(train_per_class, test_per_class), strict=True):
+        for kind, values in (("images-idx3", images), ("labels-idx1", labels.astype(np.uint8))):
+            content = np.array([0x800 + values.ndim, *values.shape], ">u4").tobytes() + values.tobytes()
+            path = folder / f"{name}-{kind}-ubyte{'.gz' * gzipped}"
+            path.write_bytes(gzip.compress(content) if gzipped else content)
+    return folder
+
+
+def mnist_splits(train_per_class, test_per_class):
+    return [(images[..., 0], labels) for images, labels in make_splits(10, train_per_class, test_per_class, 28)]
+
+
+def write_domains(path, domains=("art", "photo", "sketch"), **options):
+    """Write an image folder for each domain, with the same classes and other images, and return `path`."""
+    for seed, domain in enumerate(domains):
+        write_image_folder(Path(path) / domain, seed=seed, **options)
+    return Path(path)
 
 
 def save_image(pixels, path):

@@ -16,6 +16,7 @@ def test_metrics_of_a_matrix():
             "class_il": 60,
             "task_il": 70,
             "full_test": None,
+            "avg_incremental": None,
             "aaa": (80 + 80 + 60) / 3,
             "forgetting": (50 + 20) / 2,
             "forgetting_max": (60 + 20) / 2,
