@@ -74,7 +74,10 @@ BACKBONES: Registry[Callable[..., nn.Module]] = Registry("backbone", _import_bac
 
 
 def register_backbone(name: str) -> Callable[[Factory], Factory]:
-    """Make a function or class available as `--backbone name`. Its parameters, but `num_classes`, become flags."""
+    """Make a function or class available as `--backbone name`. Its parameters become flags.
+
+    The exceptions come from the dataset: `num_classes` and, if it is declared, `input_shape` (channels, height, width).
+    """
     return BACKBONES.register(name)
 
 
@@ -84,11 +87,13 @@ def backbone_options(name: str) -> dict[str, inspect.Parameter]:
     return {
         key: p
         for key, p in parameters.items()
-        if key != "num_classes" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        if key not in ("num_classes", "input_shape") and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
     }
 
 
 def get_backbone(args: Namespace) -> Any:
     """A freshly initialised `args.backbone` with `args.num_classes` outputs."""
     options = {key: getattr(args, key) for key in backbone_options(args.backbone)}
+    if "input_shape" in inspect.signature(BACKBONES.get(args.backbone)).parameters:
+        options["input_shape"] = getattr(args, "input_shape", (3, 32, 32))  # the check before the data is read
     return BACKBONES.get(args.backbone)(num_classes=args.num_classes, **options)

@@ -1,6 +1,6 @@
 """The flags that every run has. A method, a dataset and a backbone declare their own in their files."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 
 from utils import flag_types as kind
 
@@ -8,6 +8,7 @@ __all__ = ["ArgumentParser", "add_experiment_args", "add_management_args", "add_
 
 MAX_BUFFER_SIZE = 10_000_000
 MAX_EPOCHS = 100_000
+READOUTS = ["linear", "ncm", "lda", "mix"]
 SWITCH: dict = {"type": kind.boolean, "nargs": "?", "const": True, "metavar": "0|1"}
 
 
@@ -15,6 +16,13 @@ def _percent(text: str) -> float | None:
     """A percentage, or a fraction if below 1. Zero is no validation."""
     value = kind.number(float, "a percentage below 100", lambda x: 0 <= x < 100)(text)
     return round(100 * value if value < 1 else value, 9) or None
+
+
+def _augmentation(text: str) -> bool | str:
+    try:
+        return "strong" if str(text).lower() == "strong" else kind.boolean(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"expected 0, 1 or strong, not {text!r}") from None
 
 
 def add_experiment_args(parser: ArgumentParser) -> None:
@@ -26,6 +34,12 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--protocol", default="paper", choices=["paper", "mammoth", "online"], help="whose experiment is meant")
     add("--seed", type=kind.whole(0, 2**32 - 1), default=0, help="decides weights, class order, batches and draws")
     add("--n_tasks", type=kind.whole(1, 10_000), help="how many tasks the classes are split into")
+    add("--task_sizes", type=kind.positive_int, nargs="+", metavar="N", help="the number of classes in each task")
+    add("--init_cls", type=kind.non_negative_int, metavar="N", help="classes in the first task (default: --increment)")
+    add("--increment", type=kind.positive_int, metavar="N", help="classes in each later task, as in PyCIL")
+    add("--class_order", "--custom_class_order", nargs="+", help="every class in order: labels, names or a text file")
+    add("--class_order_seed", type=kind.whole(0, 2**32 - 1), help="shuffle the classes as PyCIL does (it uses 1993)")
+    add("--task_order", "--custom_task_order", nargs="+", help="every task in order: numbers from 0, or domain names")
     add("--permute_classes", **SWITCH, default=False, help="shuffle the class order, by the seed")
     add("--validation", type=_percent, nargs="?", const=10.0, metavar="P", help="score on P%% of the training data")
     add("--joint", **SWITCH, default=False, help="train on all tasks at once")
@@ -33,14 +47,16 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--debug_mode", **SWITCH, default=False, help="take only five steps per epoch")
     add("--class_il_over", default="all", choices=["all", "seen"], help="the logits that Class-IL chooses among")
     add("--normalisation", default="own", choices=["own", "cifar10", "er_ace"], help="whose mean and deviation to use")
-    add("--augment", **SWITCH, default=True, help="crop and flip the stream and the replay")
+    levels = SWITCH | {"type": _augmentation, "metavar": "0|1|strong"}
+    add("--augment", **levels, default=True, help="1 crops and flips; strong also rescales and changes the colours")
 
     add = parser.add_argument_group("optimisation").add_argument
     add("--n_epochs", type=kind.whole(1, MAX_EPOCHS), default=50, help="epochs per task")
     add("--batch_size", type=kind.positive_int, default=32, help="images per step from the stream")
     add("--drop_last", **SWITCH, default=True, help="drop a short last batch, unless it is the only one")
     add("--lr", type=kind.positive_float, default=0.03, help="learning rate")
-    add("--optimizer", type=str.lower, default="sgd", choices=["sgd", "adam", "adamw"], help="made anew in each task")
+    optimisers = ["sgd", "adam", "adamw", "muon"]
+    add("--optimizer", type=str.lower, default="sgd", choices=optimisers, help="made anew in each task")
     add("--optim_wd", type=kind.non_negative_float, default=0.0, help="weight decay")
     add("--optim_mom", type=kind.probability, default=0.0, help="SGD's momentum")
     add("--optim_nesterov", **SWITCH, default=False, help="use Nesterov's momentum")
@@ -50,6 +66,17 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--sched_multistep_lr_gamma", type=kind.positive_float, default=0.1, help="the factor at each of --lr_steps")
     add("--scheduler_mode", default="epoch", choices=["epoch", "iter"], help="whether a schedule counts steps instead")
     add("--precision", default="fp32", choices=["fp32", "bf16", "fp64"], help="bf16 applies to the backbone's trunk")
+
+    add = parser.add_argument_group("switches for any method (docs/sarl_plus.md)").add_argument
+    decay = kind.number(float, "a decay from 0 to below 1, such as 0.99", lambda x: 0 <= x < 1)
+    add(
+        "--muon_lr", type=kind.positive_float, default=0.04, help="Muon's learning rate; --lr trains the head and norms"
+    )
+    add("--muon_momentum", type=kind.probability, default=0.8, help="Muon's momentum")
+    add("--average_weights", type=decay, default=0.0, metavar="DECAY", help="score a moving average of the weights")
+    add("--readout", default="linear", choices=READOUTS, help="the net's own head, or one fitted on the buffer")
+    strength: dict = {"type": kind.non_negative_float, "nargs": "?", "const": 1.0, "metavar": "STRENGTH"}
+    add("--logit_adjustment", **strength, default=0.0, help="correct the loss for the frequencies of recent labels")
 
 
 def add_rehearsal_args(parser: ArgumentParser) -> None:
@@ -77,6 +104,7 @@ def add_management_args(parser: ArgumentParser) -> None:
     add("--device", default="auto", help="cpu, cuda, cuda:1, 1, mps; auto is the best one present")
     add("--threads", type=kind.whole(1, 1024), help="CPU threads (default: PyTorch's choice)")
     add("--fast", **SWITCH, default=True, help="use compiled kernels and CUDA graphs; 0 is plain PyTorch")
+    add("--deterministic", **SWITCH, default=False, help="make a GPU run repeatable bit for bit, at some cost in speed")
     add("--dry_run", **SWITCH, default=False, help="print the resolved settings and stop")
     add("--eval_epochs", type=kind.positive_int, metavar="N", help="also evaluate after every N epochs")
     add("--non_verbose", **SWITCH, default=False, help="show no progress within a task")

@@ -36,7 +36,7 @@ class MammothView(ContinualDataset):
     @property
     def test_loaders(self) -> list[Loader]:
         """One for each task so far."""
-        loaders = [self.test_loader_of(self.tested_classes(task)) for task in range(self.last_task + 1)]
+        loaders = [self.test_loader_of_task(task) for task in range(self.last_task + 1)]
         return [HostLoader(loader.dataset, loader.batch_size) for loader in loaders]
 
     @property

@@ -4,7 +4,6 @@ import inspect
 from argparse import Namespace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from datasets.utils.continual_dataset import ContinualDataset
@@ -40,11 +39,6 @@ def _plain_because(programs: dict[str, Program]) -> str | None:
 def construct(net: nn.Module, args: Namespace, dataset: ContinualDataset) -> tuple[ContinualModel, StateKeeper]:
     """The model around `net`, on its device, and the keeper of its state."""
     programs = load_sources(args)
-    their_net = "backbone" in programs and programs["backbone"].interface != "sarl"
-    if their_net or not args.fast or _plain_because(programs):
-        net.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        if "backbone" in programs:
-            net.register_forward_pre_hook(_contiguous_input)
     method, asked = model_class(args, programs), dict(vars(args))
     if issubclass(method, AdaptedModel):
         dataset = view_of(dataset)

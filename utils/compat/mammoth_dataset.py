@@ -17,6 +17,7 @@ from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Source, Split, make_source
 from datasets.utils.tasks import Task
 from datasets.utils.transforms import Augment, CropFlip
+from datasets.utils.views import augmentation
 from utils.compat.missing import Missing, refusing
 from utils.compat.task_data import PerImage
 from utils.errors import Refusal, notice
@@ -118,7 +119,7 @@ class WrappedDataset(ContinualDataset):
 
     def make_tasks(self, labels: np.ndarray, rows: np.ndarray) -> list[Task]:
         tasks = super().make_tasks(labels, rows)
-        if len(tasks) != len(sizes := self._task_sizes()):
+        if len(tasks) != len(sizes := self._task_sizes()) or getattr(self.args, "task_sizes", None):
             return tasks
         groups = np.split(np.concatenate([task.classes for task in tasks]), np.cumsum(sizes)[:-1])
         return [Task(group.tolist(), rows[np.isin(labels[rows], group)]) for group in groups]
@@ -126,7 +127,8 @@ class WrappedDataset(ContinualDataset):
     def get_transform(self) -> Any:
         """Crop and flip are done on whole batches. Any other transform is theirs, image by image."""
         normalize = self.get_normalization_transform()
-        crop_flip = self._crop_flip if self.args.augment else CropFlip(0, False)
+        level = self.args.augment
+        crop_flip = self._crop_flip if level == 1 else augmentation(level, CropFlip(0, self.FLIP))
         return Augment(crop_flip, normalize) if crop_flip else PerImage(self.theirs.get_transform())
 
     def get_loss(self) -> Any:  # type: ignore[override]

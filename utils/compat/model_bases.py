@@ -97,7 +97,7 @@ class Model2020(AdaptedModel):
         _call_by_name(self.end_epoch, dataset=dataset, epoch=epoch)
 
     def meta_end_task(self, dataset: Any) -> None:
-        self.end_task(dataset)
+        self._end_task(dataset)
 
     def task_report(self) -> dict[str, Any]:
         dataset: Any = self.dataset

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from datasets.utils.continual_dataset import ContinualDataset
 from utils.atomic import replacing, write_text
-from utils.compat.construction import may_be_fast
 from utils.compat.mammoth_writer import write_csv, write_logs
 from utils.engine.acceleration import accelerated
 from utils.engine.checkpoint import Checkpoint, backbone_weights, read_checkpoint
@@ -52,7 +51,7 @@ def score_only(args: Namespace, dataset: ContinualDataset, weights: Mapping[str,
         else:
             others = re.sub(r"model:\w+", "", getattr(args, "source_hash", ""))
             bare = Namespace(**vars(args) | {"model": "sgd", "source_hash": others})
-            with accelerated(dataset.device, args.precision, args.fast and may_be_fast(bare), args.threads):
+            with accelerated(dataset.device, args.precision, args.fast, args.threads):
                 scores = evaluate(build_model(bare, dataset, weights)[0], dataset, dataset.stages[-1][-1])
     except FloatingPointError as error:
         raise Failure(f"{args.loadcheck}: {error}") from error

@@ -26,7 +26,7 @@ IGNORED = {
     "--base_path says where the datasets are": "data_root",
     "batches carry no indices": "return_index",
     "the backbone decides how many features there are": "num_feats",
-    "it belongs to the MNIST benchmarks": "mnist_seed num_tasks",
+    "--seed and --n_tasks decide the tasks of the MNIST benchmarks": "mnist_seed num_tasks",
     "no labels are made noisy": "noise_type disable_noisy_labels_cache cache_path_noisy_labels",
 }
 # The value with which a flag asks for nothing, and why any other is refused.
@@ -44,8 +44,6 @@ UNSUPPORTED: dict[str, tuple[str | None, str]] = {
     "early_stopping_epsilon": ("1e-6", "a task lasts --n_epochs"),
     "pretrain": ("0", "GCIL has no pretraining phase; --loadcheck takes initial weights"),
     "pretrain_class_nb": ("0", "GCIL has no pretraining phase; --loadcheck takes initial weights"),
-    "custom_task_order": (None, "classes come in their natural order, or as --permute_classes shuffles them"),
-    "custom_class_order": (None, "classes come in their natural order, or as --permute_classes shuffles them"),
     "transform_type": ("weak", "images are cropped and flipped, or with --augment 0 left as they are"),
 }
 SPELLINGS = {

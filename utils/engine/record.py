@@ -17,7 +17,7 @@ from utils.engine.evaluation import Scores
 from utils.engine.plan import Plan
 from utils.engine.state import StateKeeper, Unsaveable
 from utils.errors import notice
-from utils.results.metrics import compute_metrics
+from utils.results.metrics import compute_metrics, full_test_curve
 from utils.results.settings import settings
 from utils.results.store import FORMAT, Result, write_result
 
@@ -50,8 +50,11 @@ def new_result(plan: Plan, dataset: ContinualDataset, run_id: str) -> Result:
         "default_settings": plan.default_settings,
         "flag_defaults": json.loads(json.dumps(settings(plan.declared), default=str)),
         "environment": describe_environment(dataset.device, dataset.source),
+        "setting": dataset.SETTING,
         "class_il": [],
         "task_il": [],
+        "full_test": [],
+        "test_images": [],
         "task_probability": None,
         "cost": {},
         "sparsity": [],
@@ -86,7 +89,9 @@ class Record:
         result["sparsity"].append(sparsity)
         result["method"].append(report)
         result["task_probability"] = scores.task_probability
-        result["metrics"] = compute_metrics(result["class_il"], result["task_il"], self.model.dataset.nested)
+        nested, result["test_images"] = self.model.dataset.nested, scores.test_images
+        result["full_test"] = full_test_curve(result["class_il"], nested, scores.test_images)
+        result["metrics"] = compute_metrics(result["class_il"], result["task_il"], nested, scores.test_images)
 
     def write(self, status: str = "running", error: str | None = None) -> None:
         self._update()

@@ -1,12 +1,12 @@
 """Constructing a run's model, for training or from a checkpoint."""
 
 import copy
+import math
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from backbone import get_backbone
@@ -16,8 +16,9 @@ from models.utils.continual_model import ContinualModel
 from utils.compat.construction import construct
 from utils.conf import derived_seed, memory_of, set_random_seed
 from utils.engine.checkpoint import load_weights
-from utils.engine.state import StateKeeper
+from utils.engine.state import StateKeeper, reachable
 from utils.errors import Refusal
+from utils.layout import lay_out_in_place, memory_format
 
 
 def build_model(
@@ -25,13 +26,13 @@ def build_model(
 ) -> tuple[ContinualModel, StateKeeper]:
     """The model before its first task, and the keeper of its state. Its weights depend on the seed, not the method."""
     args = copy.deepcopy(args)
-    args.num_classes = dataset.N_CLASSES
+    args.num_classes, args.input_shape = dataset.N_CLASSES, (dataset.layout.channels, *dataset.SIZE)
     _check_buffer(args, dataset)
     set_random_seed(args.seed)
     net = get_backbone(args)
     if weights:
         load_weights(net, weights, Path(args.loadcheck))
-    net.to(dataset.device, memory_format=torch.channels_last)
+    net.to(dataset.device, memory_format=memory_format())
     set_random_seed(derived_seed(args.seed))
     if "source_hash" in args:
         return construct(net, args, dataset)
@@ -47,11 +48,11 @@ def restore_state(keeper: StateKeeper, checkpoint: Mapping[str, Any], path: Path
         keeper.restore(checkpoint["state"])
     except (AttributeError, KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
         raise Refusal(f"{path} holds a state that cannot be restored: {error}") from error
+    lay_out_in_place(reachable(keeper.roots))
 
 
 def _check_buffer(args: Namespace, dataset: ContinualDataset) -> None:
-    height, width = dataset.SIZE
-    needed = getattr(args, "buffer_size", 0) * (3 * height * width + 4 * args.num_classes + 8)
+    needed = getattr(args, "buffer_size", 0) * (math.prod(args.input_shape) + 4 * args.num_classes + 8)
     if needed > (limit := memory_of(dataset.device) / 3):  # a checkpoint briefly needs a second copy
         raise Refusal(
             f"--buffer_size {args.buffer_size} needs {needed / 1e9:,.1f} GB, and the limit is a third of the "

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from backbone import BACKBONES, backbone_options, get_backbone
+from models.utils.switches import check_switches
 from utils.compat import catalogue, upstream_flags
 from utils.compat.upstream_config import mammoth_values
 from utils.conf import memory_of
@@ -24,6 +25,7 @@ from utils.experiments.yaml_file import read_yaml
 from utils.results.settings import settings
 
 SELECTORS = ("model", "dataset", "protocol", "buffer_size", "weight_dist")  # these name an experiment
+SETTINGS = {"general-continual": "has no disjoint tasks", "domain-il": "is Domain-IL: its tasks bring no new classes"}
 
 
 def resolve(argv: Sequence[str]) -> Plan:
@@ -119,12 +121,14 @@ class Layers:
     def check(self, args: Namespace) -> list[str]:
         """Refuse settings that cannot work, and return warnings about those that may not do what is meant."""
         if self.dataset.SETTING not in self.model.COMPATIBILITY:
-            kind = "has no disjoint tasks" if self.dataset.SETTING == "general-continual" else "is class-incremental"
+            kind = SETTINGS.get(self.dataset.SETTING, "is class-incremental")
             raise Refusal(f"--model {args.model} cannot run on {args.dataset}, which {kind}")
         if args.optim_nesterov and not args.optim_mom:
             raise Refusal("--optim_nesterov needs --optim_mom above 0")
+        notices = self.dataset.settle_scenario(args, self._given())
         self.dataset.check_args(args)
-        notices = [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
+        check_switches(self.model, args)
+        notices += [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
         _check_backbone(args)
         self.simplified(args)
         return notices
@@ -198,8 +202,10 @@ def _schedule_notices(args: Namespace, given: Mapping[str, Any]) -> list[str]:
         notices.append(f"--lr_steps is ignored under --lr_scheduler {args.lr_scheduler}")
     elif args.lr_scheduler == "multisteplr" and late:
         notices.append(f"with --n_epochs {args.n_epochs} the decay at --lr_steps {' '.join(late)} is never reached")
-    if args.optimizer != "sgd" and given.get("optim_mom"):
+    if args.optimizer not in ("sgd", "muon") and given.get("optim_mom"):
         notices.append(f"--optim_mom is ignored by --optimizer {args.optimizer}")
+    if args.optimizer != "muon" and (unused := [name for name in ("muon_lr", "muon_momentum") if name in given]):
+        notices.append(f"--{unused[0]} is ignored without --optimizer muon")
     if args.validation == 1:
         notices.append("--validation 1 holds out 1% of each class; a bare --validation holds out 10%")
     return notices

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from utils.args import READOUTS
 from utils.errors import Failure
 from utils.parser import Parser
 from utils.results.metrics import mean
@@ -22,6 +23,7 @@ def run(argv: list[str]) -> int:
     parser = checkpoint_parser("evaluate", "Score a checkpoint on each task that it has seen.")
     parser.add_argument("--base_path", help="where the datasets are (default: where they were in training)")
     parser.add_argument("--data_dir", help="the images of seq-folder (default: where they were in training)")
+    parser.add_argument("--readout", choices=READOUTS, help="fit this read-out on the buffer, and score with it")
     args = parser.parse(argv)
 
     from utils.engine.display import accuracy_line, percent
@@ -30,6 +32,8 @@ def run(argv: list[str]) -> int:
 
     with open_trained(args.checkpoint, args.device, args.base_path, args.data_dir, args.models_dir) as trained:
         trained.check_data()
+        if args.readout:
+            trained.model.use_readout(args.readout)
         try:
             scores = evaluate(trained.model, trained.dataset, trained.last_task)
         except FloatingPointError as error:

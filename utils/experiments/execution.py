@@ -1,5 +1,6 @@
 """One run from start to end: new, resumed, or found finished."""
 
+import copy
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,12 +12,13 @@ from torch import Tensor
 from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
 from utils.compat import upstream_files
-from utils.compat.construction import may_be_fast, refuse_if_lacking
-from utils.conf import get_device, set_random_state
+from utils.compat.construction import refuse_if_lacking
+from utils.conf import MEMORY_REMEDY, explaining_memory, get_device, is_out_of_memory, set_random_state
 from utils.engine import checkpoint as files
 from utils.engine import run_folder
 from utils.engine.acceleration import StepPath, accelerated
 from utils.engine.display import print_plan, print_summary
+from utils.engine.environment import notice_changes
 from utils.engine.interruption import Interrupted, StopRequest
 from utils.engine.loop import Loop, enter_task
 from utils.engine.plan import Plan
@@ -67,12 +69,19 @@ def execute(plan: Plan) -> int:
             _refuse_differences(earlier, fresh, folder / RESULT_FILE)
             print("This run is already finished; --overwrite repeats it.")
             return _conclude(plan, earlier, folder)
-        loaded = _own_checkpoint(folder, fresh) or loaded
-        if earlier and earlier["class_il"] and not loaded:
+        if earlier and earlier["class_il"] and not (loaded or (folder / files.CHECKPOINT_FILE).exists()):
             notice(f"{folder} has lost its checkpoint, so the run starts again")
-        with accelerated(dataset.device, args.precision, args.fast and may_be_fast(args), args.threads) as path:
+        with accelerated(dataset.device, args.precision, args.fast, args.threads, args.deterministic) as path:
             fresh["environment"]["threads"] = torch.get_num_threads()
-            return _train(plan, *_start(plan, dataset, folder, fresh, path, weights, loaded))
+
+            def attempt() -> int:
+                data, given = (get_dataset(args), read_loadcheck(plan)[1]) if path.repeating else (dataset, loaded)
+                if (start := _own_checkpoint(folder, fresh)) is None or not path.accepts(start[0]):
+                    start = given
+                return _train(plan, *_start(plan, data, folder, copy.deepcopy(fresh), path, weights, start))
+
+            with explaining_memory():
+                return path.attempt(attempt)
 
 
 def read_loadcheck(plan: Plan) -> tuple[dict[str, Tensor] | None, Loaded | None]:
@@ -123,6 +132,8 @@ def _start(
     weights: Mapping[str, Tensor] | None,
     loaded: Loaded | None,
 ) -> tuple[Record, Position]:
+    if loaded:
+        path.resume(loaded[0]["result"])
     model, keeper = build_model(plan.args, dataset, weights)
     if not loaded:
         return Record(folder, result, model, keeper, path), Position()
@@ -130,11 +141,8 @@ def _start(
     if unsaved := checkpoint.get("unsaved"):
         raise Refusal(f"{source} cannot be resumed exactly, as {unsaved}; --overwrite starts the run again")
     stored, position = checkpoint["result"], Position(**checkpoint["position"])
-    then, now = stored["environment"], result["environment"]
-    if changed := [key for key in ("device_name", "threads", "torch", "sarl") if then[key] != now[key]]:
-        changes = ", ".join(f"{key} {then[key]} is now {now[key]}" for key in changed)
-        notice(f"{changes}: the run goes on, but its rounding may differ from an unbroken run's")
-    now["fallbacks"] = then["fallbacks"]
+    notice_changes(stored, result)
+    result["environment"]["fallbacks"] = stored["environment"]["fallbacks"]
     result = stored | {key: result[key] for key in ("run_id", "status", "error", "config", "environment", "tasks")}
     record = Record(folder, result, model, keeper, path)
     enter_task(record, position.task if position.begun else position.task - 1)
@@ -156,15 +164,16 @@ def _train(plan: Plan, record: Record, position: Position) -> int:
         except Interrupted:
             print(f"Stopped in {loop.where()}. The same command goes on from here.", file=sys.stderr)
             return 128 + (stop.signal or 0)
-        except (FloatingPointError, torch.OutOfMemoryError) as error:
-            diverged = isinstance(error, FloatingPointError)
-            cause = f"{error}" if diverged else "the device ran out of memory"
-            remedy = "lower --lr or the loss weights" if diverged else "free some and run the same command again"
-            record.write("failed", f"{cause} in {loop.where()}")
-            raise Failure(f"{cause} in {loop.where()}, so the run has failed; {remedy}") from error
         except Refusal:
             raise
         except Exception as error:
+            if record.path.blame(error):
+                raise  # `attempt` tries again without the fast path that caused it
+            if (diverged := isinstance(error, FloatingPointError)) or is_out_of_memory(error):
+                cause = f"{error}" if diverged else "the device ran out of memory"
+                remedy = "lower --lr or the loss weights" if diverged else MEMORY_REMEDY
+                record.write("failed", f"{cause} in {loop.where()}")
+                raise Failure(f"{cause} in {loop.where()}, so the run has failed; {remedy}") from error
             record.write("failed", f"{type(error).__name__} in {loop.where()}: {error}")
             refuse_if_lacking(error, plan.args)
             raise

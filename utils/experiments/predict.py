@@ -54,7 +54,7 @@ def _predict(checkpoint: Path, device: str, models_dir: str | None, files: Seque
     import numpy as np
     import torch
 
-    from datasets.utils.images import read_image
+    from datasets.utils.images import read_as_trained
     from utils.engine.evaluation import inference
     from utils.experiments.trained import open_trained
 
@@ -64,7 +64,7 @@ def _predict(checkpoint: Path, device: str, models_dir: str | None, files: Seque
         seen = layout.seen_after(trained.last_task)
         for start in range(0, len(files), BATCH):
             batch = files[start : start + BATCH]
-            pixels = torch.from_numpy(np.stack([read_image(file, layout.size[0]) for file in batch]))
+            pixels = torch.from_numpy(np.stack([read_as_trained(file, layout) for file in batch]))
             logits = trained.model(normalise(pixels.to(trained.dataset.device).permute(0, 3, 1, 2) / 255))
             best = logits[:, :seen].softmax(1).topk(min(top, seen))
             for file, labels, values in zip(batch, best.indices.tolist(), best.values.tolist(), strict=True):

@@ -108,6 +108,8 @@ class RunParser(Parser):
                 continue
             if nargs == 0:
                 words += [flag] if self._switched_on(flag, value) else []
+            elif isinstance(value, list) and flag.endswith("_order"):  # class names may hold spaces
+                words += [flag, *map(str, items)]
             elif isinstance(value, list) or nargs not in (None, "?"):
                 words += [flag, *" ".join(map(str, items)).split()]
             else:

@@ -11,7 +11,6 @@ from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.tasks import Layout
 from models.utils.continual_model import ContinualModel
 from utils.compat.catalogue import load_sources
-from utils.compat.construction import may_be_fast
 from utils.conf import get_device
 from utils.engine.acceleration import accelerated
 from utils.engine.checkpoint import read_checkpoint
@@ -65,7 +64,8 @@ def open_trained(
         raise Refusal(f"{path} is not a whole checkpoint: {error!r}") from error
     if position["begun"]:
         notice(f"{path} was saved within task {stage + 1}, after {position['epoch']} epoch(s)")
-    with accelerated(dataset.device, args.precision, fast=may_be_fast(args)):
+    with accelerated(dataset.device, args.precision, fast=True) as step_path:
+        step_path.resume(result)
         dataset.c_task = stage
         model, keeper = build_model(args, dataset)
         if unsaved := checkpoint.get("unsaved"):

@@ -19,7 +19,7 @@ PACKAGES = {"model": "models", "dataset": "datasets", "backbone": "backbone"}
 OUR_MODULES = frozenset(
     {
         *("models.utils.training", "models.utils.rehearsal", "models.utils.look_ahead"),
-        *("datasets.utils.source", "datasets.utils.tasks"),
+        *("datasets.utils.source", "datasets.utils.tasks", "datasets.utils.mnist"),
         *("backbone.ops", "utils.flag_types", "utils.errors"),
     }
 )

@@ -4,7 +4,7 @@ A revision above 1 is part of a run's settings. So a run from before a correctio
 finished, resumed, or pooled with later runs. Raise a method's number whenever a change alters its results.
 """
 
-REVISIONS: dict[str, int] = {}
+REVISIONS = {"gcr": 2, "la_maml": 2, "ocm": 2, "vrmcl": 2}
 
 
 def current(model: str) -> int:

@@ -8,11 +8,12 @@ from typing import Any
 NEUTRAL_FLAGS = frozenset(
     {
         *("base_path", "data_dir", "cache_path", "results_path", "checkpoint_path", "output_dir", "models_dir"),
+        *("train_list", "test_list"),
         *("config", "experiment_id", "notes", "overwrite", "dry_run"),
         *("checkpoint_every", "savecheck", "loadcheck", "ckpt_name", "save_model", "start_from", "inference_only"),
         *("eval_epochs", "non_verbose", "disable_log", "csv_log", "tensorboard"),
         *("wandb_project", "wandb_entity", "wandb_name", "nowand"),
-        *("device", "threads", "fast"),
+        *("device", "threads", "fast", "deterministic"),
     }
 )
 
