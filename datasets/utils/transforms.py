@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from utils.layout import laid_out
+
 
 class Normalize:
     """(image − mean) / std, per channel."""
@@ -51,7 +53,7 @@ class CropFlip:
         padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, *[self.padding] * 4))
         pixels = (rows[:, :, None] * padded.shape[2] + columns[:, None, :]).view(count, height * width, 1)
         crops = padded.flatten(1, 2).gather(1, pixels.expand(-1, -1, channels))
-        return crops.view(count, height, width, channels).permute(0, 3, 1, 2)
+        return laid_out(crops.view(count, height, width, channels).permute(0, 3, 1, 2))
 
 
 class Distortion(Protocol):

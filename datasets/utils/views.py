@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from datasets.utils.transforms import CropFlip, Distortion
+from utils.layout import memory_format
 
 CROP_RATIOS, CROP_ATTEMPTS = (3 / 4, 4 / 3), 10
 JITTER, HUE, BLUR_SIGMAS = 0.4, 0.1, (0.1, 2.0)
@@ -38,7 +39,7 @@ class Views:
     def __call__(self, images: Tensor) -> Tensor:
         """One view of each raw image."""
         images = distort(images, self.recipe, self.flip) if self.augment else images
-        return self.normalize(images).contiguous(memory_format=torch.channels_last)
+        return self.normalize(images).contiguous(memory_format=memory_format())
 
     def pair(self, images: Tensor) -> Tensor:
         """A view of each image, and then a second view of each."""
@@ -65,7 +66,7 @@ class StrongAugmentation:
             taken, unused = unused.tensor_split([math.prod(shape)], 1)
             return low + (high - low) * taken.reshape(len(images), *shape)
 
-        return distort(images, Recipe(), self.flip, uniform).contiguous(memory_format=torch.channels_last)
+        return distort(images, Recipe(), self.flip, uniform).contiguous(memory_format=memory_format())
 
 
 def augmentation(level: bool | str, usual: CropFlip) -> Distortion:
