@@ -58,6 +58,8 @@ class Stage(nn.Sequential):
 class ResNet(MammothBackbone):
     """A 3×3 stem, four stages of two blocks, a global average pool and a linear classifier."""
 
+    STAGES: tuple[str, ...] = ("layer1", "layer2", "layer3", "layer4")
+
     def __init__(
         self, num_classes: int, num_filters: int = 64, activation: ActivationFactory = lambda *_: ReLU()
     ) -> None:
@@ -94,7 +96,7 @@ class ResNet(MammothBackbone):
         maps, x = [], as_rgb(x)
         with autocast(x):
             hidden = conv_norm(x, self.conv1, self.bn1, segments, activation=self.act1)
-            for layer in (self.layer1, self.layer2, self.layer3, self.layer4):
+            for layer in map(self.get_submodule, self.STAGES):
                 if returnt in ("full", "all"):
                     maps.append(hidden.to(x.dtype))
                 hidden = by_segment(layer, hidden, segments)

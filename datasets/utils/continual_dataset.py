@@ -17,6 +17,7 @@ from datasets.utils.loader import Loader, TaskData
 from datasets.utils.source import Source, Split, groups_of
 from datasets.utils.tasks import Layout, Task, check_domains, disjoint_tasks, held_out, refuse_too_many_tasks
 from datasets.utils.transforms import Augment, CropFlip, DeNormalize, Normalize
+from datasets.utils.views import augmentation
 from utils.errors import Refusal
 
 CIFAR10_MEAN, CIFAR10_STD = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2615)
@@ -162,6 +163,8 @@ class ContinualDataset:
         task_classes = [[label[c] for c in task.classes] for task in self.tasks]
         *size, channels = self.source.train.images.shape[1:]
         mean, std = ([fmean(values)] if channels == 1 else list(values) for values in (mean, std))
+        if self._pretrained:
+            mean, std = self.args.input_mean, self.args.input_std
         return Layout([names[c] for c in order], order, task_classes, size, mean, std, channels, self.source.bits)
 
     @cached_property
@@ -176,6 +179,11 @@ class ContinualDataset:
             return [(share.rows, task.transform) for share, task in zip(shares, self.tasks, strict=True)]
         every = np.flatnonzero(np.isin(self.source.test.labels, self.tasks[0].classes))
         return [(every if task.test_rows is None else task.test_rows, task.transform) for task in self.tasks]
+
+    @property
+    def _pretrained(self) -> bool:
+        """Whether the backbone has a normalisation of its own, and resizes images in its own way."""
+        return getattr(self.args, "backbone", "").startswith("timm/")
 
     @property
     def domain_il(self) -> bool:
@@ -273,8 +281,9 @@ class ContinualDataset:
 
     def get_transform(self) -> Augment:
         """Augments and normalises raw images. For a backbone with an `--image_size`, the crop is taken at that size."""
-        crop_flip = CropFlip(self.PADDING, self.FLIP) if self.args.augment else CropFlip(0, False)
-        return Augment(crop_flip, self.get_normalization_transform(), getattr(self.args, "image_size", None))
+        crop_flip = augmentation(self.args.augment, CropFlip(self.PADDING, self.FLIP))
+        side = None if self._pretrained else getattr(self.args, "image_size", None)
+        return Augment(crop_flip, self.get_normalization_transform(), side)
 
     def get_normalization_transform(self) -> Normalize:
         return Normalize(self.layout.mean, self.layout.std, self.device)

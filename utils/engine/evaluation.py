@@ -88,11 +88,14 @@ def sparsity(model: ContinualModel, dataset: ContinualDataset, classes: Sequence
         counts = [mask.count_nonzero() for mask in (zero, ~zero, positive & zero, positive)]
         totals[stage] = totals[stage] + torch.stack(counts)
 
+    modules = model.net.named_modules()  # --freeze wraps the net as `body`
+    activations = {name.removeprefix("body."): module for name, module in modules if isinstance(module, Activation)}
+    if not activations:
+        return {}
     with inference(model), ExitStack() as hooks:
-        for name, module in model.net.named_modules():
-            if isinstance(module, Activation):
-                stage = name.partition(".")[0] if "." in name else "stem"
-                hooks.enter_context(module.register_forward_hook(partial(count, stage)))
+        for name, module in activations.items():
+            stage = name.partition(".")[0] if "." in name else "stem"
+            hooks.enter_context(module.register_forward_hook(partial(count, stage)))
         for inputs, _ in dataset.test_loader_of(classes, SPARSITY_IMAGES):
             model.net(inputs)
     counted = {stage: counts.tolist() for stage, counts in totals.items()}
