@@ -82,8 +82,8 @@ class Adapted(MammothBackbone):
 def adapt(module: nn.Module, num_classes: int, size: Sequence[int] | None = None) -> MammothBackbone:
     """A copy of `module` with `num_classes` outputs. Its last layer is kept if it has that many, and else made anew.
 
-    `size` is the height and width of the images. A module that states its own input size, as torchvision's and timm's
-    transformers do, gets them resized.
+    `size` is the images' (height, width), or (channels, height, width) if they are not RGB. A module that states its
+    own input size, as torchvision's and timm's transformers do, gets them resized.
     """
     if not isinstance(module, nn.Module):
         raise Refusal(f"a backbone is a name or a torch.nn.Module, not a {type(module).__name__}")
@@ -103,7 +103,8 @@ def split(module: nn.Module, size: Sequence[int] | None = None) -> Adapted:
     problem = f"{name} cannot be a backbone, whose output must come straight from a final nn.Linear"
     if not any(isinstance(layer, nn.Linear) for layer in module.modules()):
         raise Refusal(f"{problem}: it has none. Wrap it, as in nn.Sequential(module, nn.Flatten(), nn.Linear(...))")
-    images, output, last = _trial(module.eval(), [(side, side)] if side else [size] if size else USUAL_SIZES)
+    channels, sizes = (3, *(size or (0, 0)))[-3], [(side, side)] if side else [size[-2:]] if size else USUAL_SIZES
+    images, output, last = _trial(module.eval(), [(channels, *each) for each in sizes])
     if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(images):
         found = f"the shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise Refusal(f"{problem}: for {len(images)} images it returns {found}, not one row of logits for each")
@@ -129,8 +130,8 @@ def _stated_side(module: nn.Module) -> int | None:
     return side if isinstance(side, int) else None
 
 
-def _trial(module: nn.Module, sizes: Sequence[Sequence[int]]) -> tuple[Tensor, Any, list[Any]]:
-    """Two random images of the first size that works, their output, and the last linear [layer, input, output]."""
+def _trial(module: nn.Module, shapes: Sequence[Sequence[int]]) -> tuple[Tensor, Any, list[Any]]:
+    """Two random images of the first shape that works, their output, and the last linear [layer, input, output]."""
     last: list[Any] = []
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -140,16 +141,16 @@ def _trial(module: nn.Module, sizes: Sequence[Sequence[int]]) -> tuple[Tensor, A
         for layer in module.modules():
             if isinstance(layer, nn.Linear):
                 hooks.enter_context(layer.register_forward_hook(note))
-        for size in sizes:
-            images = torch.randn(2, 3, *size, generator=torch.Generator().manual_seed(0), device="cpu")
+        for shape in shapes:
+            images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0), device="cpu")
             images = images.to(next(module.parameters()).device)
             try:
                 return images, module(images), last
             except (RuntimeError, AssertionError, ValueError, TypeError) as error:
                 failure = error
-    tried = " or ".join(f"{height}×{width}" for height, width in sizes)
+    tried = " or ".join("×".join(map(str, shape)) for shape in shapes)
     reason = " ".join(str(failure).split())
-    raise Refusal(f"{type(module).__name__} fails on a batch of RGB images of {tried} pixels: {reason}") from failure
+    raise Refusal(f"{type(module).__name__} fails on a batch of images of the shape {tried}: {reason}") from failure
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from backbone import MammothBackbone, register_backbone
 from backbone.ops import Activation, KWinners, Segments, autocast, by_segment
+from backbone.resizing import Resize
 
 SMALL = {"width": 384, "depth": 12, "heads": 6}
 MLP_RATIO = 4
@@ -88,6 +89,10 @@ class VisionTransformer(MammothBackbone):
             if linear.bias is not None:
                 nn.init.zeros_(linear.bias)
 
+    @property
+    def resize(self) -> Resize:
+        return Resize(self.image_size)
+
     def forward(
         self, x: Tensor, returnt: str = "out", return_activations: bool = False, segments: Segments = None
     ) -> Any:
@@ -97,8 +102,7 @@ class VisionTransformer(MammothBackbone):
         """
         if returnt not in ("out", "features", "both", "full", "all"):
             raise ValueError(f"returnt must be out, features, both, full or all, not {returnt!r}")
-        if x.shape[2:] != (size := (self.image_size, self.image_size)):
-            x = F.interpolate(x, size, mode="bilinear", antialias=True)
+        x = self.resize(x)
         with autocast(x):
             patches = self.patch_embed(x).flatten(2).transpose(1, 2)
             hidden = self.drop(torch.cat([self.cls_token.expand(len(x), -1, -1), patches], 1) + self.pos_embed)

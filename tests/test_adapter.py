@@ -92,7 +92,7 @@ def twice():
         (lambda: HeadFirst(nn.Hardtanh(2, 3, inplace=True)), "such as a softmax"),
         (lambda: HeadFirst(lambda logits: (logits, logits)), "returns a tuple"),
         (lambda: nn.Linear(32, 4), r"the shape \[2, 3, 32, 4\]"),
-        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 4)), "fails on a batch of RGB images of 32×32 or 224×224"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 4)), "the shape 3×32×32 or 3×224×224"),
         (twice, "also used in another way"),
     ],
 )

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -34,10 +35,12 @@ def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
-    """The content of a file of `torch.save`, on the CPU."""
+    """The content of a file of `torch.save` or of safetensors, on the CPU."""
     try:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            if file.read(9)[8:] == b"{":  # the length of a JSON header, and then the header
+                return safetensors.torch.load_file(path)
             if zipfile.is_zipfile(file) and (entry := zipfile.ZipFile(file).testzip()):
                 raise Refusal(f"{path} is damaged: the checksum of its entry {entry} is wrong")
             file.seek(0)
@@ -78,7 +81,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def backbone_weights(content: Mapping[str, Any], path: Path) -> dict[str, Tensor]:
     """A backbone's state dict, out of a bare one or a checkpoint of ours or Mammoth's."""
-    entries = content["model"] if isinstance(content.get("model"), dict) else content
+    entries = next((content[key] for key in ("model", "state_dict") if isinstance(content.get(key), dict)), content)
     weights = {str(key).replace("module.", ""): value for key, value in entries.items() if isinstance(value, Tensor)}
     weights = {key[4:]: value for key, value in weights.items() if key.startswith("net.")} or weights
     if not weights:
@@ -90,7 +93,8 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
     """A name for these weights, whatever file they came in."""
     digest = hashlib.sha256()
     for key in sorted(weights):
-        digest.update(key.encode() + weights[key].detach().double().contiguous().numpy().tobytes())
+        digest.update(key.encode())
+        digest.update(weights[key].detach().cpu().double().contiguous().flatten().numpy().data)
     return digest.hexdigest()[:16]
 
 
@@ -101,6 +105,6 @@ def load_weights(net: nn.Module, weights: Mapping[str, Tensor], path: Path) -> N
     if wrong := [key for key in own | other if own.get(key) != other.get(key)]:
         raise Refusal(
             f"{path} does not fit the backbone: {wrong[0]} is {other.get(wrong[0], 'absent')} in the file and "
-            f"{own.get(wrong[0], 'absent')} in the net ({len(wrong)} such entries); check --backbone and --num_filters"
+            f"{own.get(wrong[0], 'absent')} in the net ({len(wrong)} such entries); check --backbone and its flags"
         )
     net.load_state_dict(weights, strict=False)
