@@ -1,6 +1,6 @@
 """SimCLR's views of whole batches, on the device. Each image has its own draws, and nothing is read back to the host.
 
-Images are (N, 3, H, W) floats in [0, 1]. The operations are torchvision's, with one set of parameters per image.
+Images are (N, 3 or 1, H, W) floats in [0, 1]. The operations are torchvision's, with one set of parameters per image.
 """
 
 import math
@@ -130,6 +130,8 @@ def resized_crop(images: Tensor, boxes: Tensor) -> Tensor:
 
 def grey(images: Tensor) -> Tensor:
     """The luminance, as one channel."""
+    if images.shape[1] == 1:
+        return images
     red, green, blue = images.split(1, 1)
     return 0.2989 * red + 0.587 * green + 0.114 * blue
 
@@ -154,6 +156,8 @@ def jitter(images: Tensor, factors: Tensor, hues: Tensor, turns: Tensor) -> Tens
 
 def shift_hue(images: Tensor, shifts: Tensor) -> Tensor:
     """Turn each image's hues by that share of the colour circle."""
+    if images.shape[1] == 1:
+        return images
     red, green, blue = images.split(1, 1)
     value = images.amax(1, keepdim=True)
     chroma = value - images.amin(1, keepdim=True)
