@@ -34,7 +34,7 @@ CPU_BATCH = 8  # larger batches fall out of the processor's caches, and are slow
 
 
 class FeatureCache:
-    """Knows images by their 8-bit pixels, so it serves the stream, the buffer and the test set with no help from them."""
+    """Knows images by their 8-bit pixels, whether they come from the stream, the buffer or the test set."""
 
     __slots__ = ("denormalise", "features", "rows")  # no `__dict__`: checkpoints treat it as a constant
 
