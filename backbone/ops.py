@@ -196,11 +196,29 @@ def conv_norm(
 
 
 def _convolve(x: Tensor, conv: nn.Module) -> Tensor:
-    """`conv(x)`, around a fault in oneDNN: a narrow, strided 1×1 convolution corrupts memory in its backward pass."""
-    narrow = x.is_cpu and x.shape[1] % 16 and type(conv) is nn.Conv2d and _unwatched(conv)
-    if narrow and (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((1, 1), (2, 2), (0, 0), 1):
-        return F.conv2d(x[:, :, ::2, ::2], conv.weight, conv.bias)  # type: ignore[arg-type]
-    return conv(x)
+    with safe_convolutions() if x.is_cpu and x.shape[1] % 16 else contextlib.nullcontext():
+        return conv(x)
+
+
+@contextlib.contextmanager
+def safe_convolutions() -> Iterator[None]:
+    """Take every `Conv2d` around a fault in oneDNN.
+
+    On a CPU, the backward pass of a narrow, strided 1×1 convolution of channels-last maps corrupts memory.
+    """
+    usual = nn.Conv2d._conv_forward
+
+    def convolve(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        pointwise = (conv.kernel_size, conv.padding, conv.groups) == ((1, 1), (0, 0), 1)
+        if pointwise and conv.stride != (1, 1) and x.is_cpu and conv.in_channels % 16:
+            return F.conv2d(x[..., :: conv.stride[0], :: conv.stride[1]], weight, bias)
+        return usual(conv, x, weight, bias)
+
+    nn.Conv2d._conv_forward = convolve  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        nn.Conv2d._conv_forward = usual  # type: ignore[method-assign]
 
 
 def _selection(activation: nn.Module | None, channels: int) -> Selection | None:

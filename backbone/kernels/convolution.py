@@ -55,3 +55,6 @@ def _solve(ctx: Any, unknown: int, x: Tensor, weight: Tensor, y: Tensor) -> None
     outputs, _, size, _ = weight.shape
     shape = images, height, width, inputs, outputs, size, ctx.stride
     ctx.library.call("convolution", unknown, x, weight, y, *shape, x.dtype == torch.bfloat16)
+    if torch._C._len_torch_dispatch_stack():  # a FLOP counter is shown the direct convolution's products, without data
+        patch = weight.numel() // outputs
+        torch.empty(y.numel() // outputs, patch, device="meta").mm(torch.empty(patch, outputs, device="meta"))

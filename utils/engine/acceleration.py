@@ -19,6 +19,7 @@ from backbone.kernels import load_kernels
 from backbone.kernels.checked import CheckedKernels
 from backbone.kernels.library import NotDifferentiable
 from utils.conf import is_out_of_memory
+from utils.engine import peak_memory
 from utils.engine.state import reachable
 from utils.errors import Failure, Refusal, notice
 from utils.layout import contiguous_layout, is_channels_last, lay_out_in_place
@@ -138,13 +139,14 @@ def accelerated(
             torch.cuda.set_device(device)
             scope.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
             torch.backends.cudnn.benchmark = not deterministic
+        peak_memory.begin_run(device)
         if device.type == "mps":  # its BatchNorm has returned wrong gradients for channels-last maps
             scope.enter_context(contiguous_layout())
         if deterministic:
             scope.enter_context(_deterministic_algorithms())
         if fast and precision != "fp64" and device.type in ("cpu", "cuda"):
             _load_kernels(device, path)
-        with ops.execution(kernels=path.kernels, precision=precision):
+        with ops.execution(kernels=path.kernels, precision=precision), ops.safe_convolutions():
             yield path
 
 

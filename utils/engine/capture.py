@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from datasets.utils.loader import Batch
 from models.utils.continual_model import ContinualModel
@@ -106,14 +107,15 @@ def _distances(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> Tensor:
 
 @contextmanager
 def _uncounted(model: ContinualModel) -> Iterator[None]:
-    """Hide passes from `PassCounter`, which has seen those of the warm-up step."""
+    """Hide passes and FLOPs from `PassCounter`, which has seen those of the warm-up step."""
     tables = [net._forward_pre_hooks for net in cost.networks(model)]
     hooks = [(table, key, hook) for table in tables for key, hook in table.items()]
     counters = [(table, key, hook) for table, key, hook in hooks if hook.__module__ == cost.__name__]
     for table, key, _ in counters:
         table[key] = lambda *_: None
     try:
-        yield
+        with _disable_current_modes():
+            yield
     finally:
         for table, key, hook in counters:
             table[key] = hook

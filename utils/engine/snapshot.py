@@ -36,7 +36,7 @@ class Snapshot:
             else:
                 holder.update(content if isinstance(holder, dict) else content.values())
         for tensor, value in self.values:
-            tensor.copy_(value)
+            tensor.data.copy_(value)  # not seen as a change, which would put frozen weights into checkpoints
         for tensor, gradient in self.gradients:
             tensor.grad = gradient
         for generator, state in self.generators:

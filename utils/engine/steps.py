@@ -20,6 +20,8 @@ MAX_PHASES = 4  # in one epoch; further ones run eagerly, as a phase that keeps 
 class Steps:
     """Plain calls, for the steps of one epoch."""
 
+    replayed = False  # whether the latest step came from a graph
+
     def __init__(self, model: ContinualModel, epoch: int) -> None:
         self.model, self.epoch = model, epoch
 
@@ -59,6 +61,7 @@ class GraphSteps(Steps):
 
     def __call__(self, batch: Batch) -> Any:
         by_phase, eager = self.graphs.by_phase, super().__call__
+        self.replayed = False
         if _fell_back(self.path):
             return eager(batch)
         fill = tuple(map(len, self.buffers))
@@ -66,7 +69,7 @@ class GraphSteps(Steps):
         steady = self._is_steady(batch, fill) and (phase in by_phase or len(by_phase) < MAX_PHASES)
         self.fill = fill
         if steady and (graph := by_phase.get(phase)):
-            return graph(batch, self.model)
+            return self._replay(graph, batch)
         with self.capturable():
             if not steady:
                 return eager(batch)
@@ -74,6 +77,10 @@ class GraphSteps(Steps):
                 return self._capture(phase, eager, batch)
             by_phase[phase] = None
             return self.graphs.recorder.aside(partial(eager, batch))
+
+    def _replay(self, graph: CapturedStep, batch: Batch) -> Any:
+        self.replayed = True
+        return graph(batch, self.model)
 
     def _is_steady(self, batch: Batch, fill: tuple[int, ...]) -> bool:
         """Whether the batch is whole, and the buffers are full or, as those filled between tasks, do not grow."""
@@ -88,7 +95,7 @@ class GraphSteps(Steps):
             self.path.fall_back(GRAPH, error)
         else:
             self.path.use(GRAPH)
-            return graph(batch, self.model)
+            return self._replay(graph, batch)
         del _graphs[self.model]
         graphs.by_phase.clear()
         graphs.recorder.release()
