@@ -4,6 +4,8 @@ import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from utils.engine import run_folder
 from utils.errors import Failure, Refusal, suggestion
@@ -20,8 +22,25 @@ from utils.registry import name_key
 from utils.results.tables import printable
 
 
+class Launcher(Protocol):
+    def execute(self, runs: Sequence[Run], progress: Progress) -> int | None:
+        """Carry out the runs. If it leaves before they have ended, returns the exit status."""
+
+
+@dataclass
+class Outcome:
+    status: int
+    runs: list[Run] = field(default_factory=list)  # with their folders; when tuning, those of both stages in order
+    failures: list[str] = field(default_factory=list)
+
+
 def launch(grid: Grid, options: Namespace) -> int:
-    """Check every run, carry out those that are left, and print the table. Returns the exit status."""
+    """`conduct`, for its exit status."""
+    return conduct(grid, options).status
+
+
+def conduct(grid: Grid, options: Namespace, launcher: Launcher | None = None) -> Outcome:
+    """Check every run, carry out those that are left, and print the table."""
     warnings = Warnings()
     settings = plan_settings(grid, warnings)
     runs, tunings = [run for setting in settings for run in setting.runs], contests(settings)
@@ -32,10 +51,11 @@ def launch(grid: Grid, options: Namespace) -> int:
     if options.baseline and name_key(options.baseline) not in models:
         raise Refusal(f"--baseline {options.baseline} is not in this sweep: {suggestion(options.baseline, models)}")
     options.baseline = options.baseline and models[name_key(options.baseline)]
-    listed, launcher = distinct(runs, warnings), Slurm(options, runs) if options.slurm else Local(options, runs)
+    listed = distinct(runs, warnings)
+    launcher = launcher or (Slurm(options, runs) if options.slurm else Local(options, runs))
     if any(run.plan.args.dry_run for run in runs):
         _list(listed, sum(len(rivals[0].runs) for rivals in tunings))
-        return 0
+        return Outcome(0)
 
     stages = _Stages(options, launcher, warnings)
     status = stages.carry_out(runs)
@@ -47,11 +67,11 @@ def launch(grid: Grid, options: Namespace) -> int:
             except Failure as failure:
                 stages.failures.append(str(failure))
         status = stages.carry_out(chosen) if chosen else None
-    if status is not None:
-        return status
-    for message in stages.failures:
-        say(f"error: {message}")
-    return 1 if stages.failures else 0
+    if status is None:
+        for message in stages.failures:
+            say(f"error: {message}")
+        status = 1 if stages.failures else 0
+    return Outcome(status, stages.runs, stages.failures)
 
 
 def _list(runs: Sequence[Run], tests: int) -> None:
@@ -64,13 +84,15 @@ def _list(runs: Sequence[Run], tests: int) -> None:
 class _Stages:
     """Carries out the runs of a sweep; when tuning, first on the validation split and then on the test set."""
 
-    def __init__(self, options: Namespace, launcher: Local | Slurm, warnings: Warnings) -> None:
+    def __init__(self, options: Namespace, launcher: Launcher, warnings: Warnings) -> None:
         self.options, self.launcher, self.warnings = options, launcher, warnings
+        self.runs: list[Run] = []
         self.failures: list[str] = []
 
     def carry_out(self, runs: Sequence[Run]) -> int | None:
         """Do what is left of these runs and print their table. If the sweep is to end here, returns its status."""
         runs = locate(runs)
+        self.runs += runs
         _clear([run for run in runs if run.plan.args.overwrite])
         left = [run for run in runs if not is_finished(run)]
         say(f"{len(runs)} run(s) in {runs[0].plan.results_root}: {len(runs) - len(left)} finished, {len(left)} to do.")
