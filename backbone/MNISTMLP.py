@@ -39,7 +39,7 @@ class MLP(MammothBackbone):
             return logits, {"feat": features}
         if returnt == "out":
             return logits
-        return logits, features if returnt == "both" else [hidden.to(x.dtype), features]
+        return logits, [hidden.to(x.dtype), features] if returnt == "full" else features
 
 
 @register_backbone("mnistmlp")

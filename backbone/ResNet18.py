@@ -84,7 +84,7 @@ class ResNet(MammothBackbone):
     def forward(
         self, x: Tensor, returnt: str = "out", return_activations: bool = False, segments: Segments = None
     ) -> Any:
-        """Logits (`out`), `features`, `both`, or logits and the list of every stage's output and the features (`full`).
+        """Logits (`out`), `features`, `both` (also called `all`), or logits and every stage's output (`full`).
 
         `return_activations` gives `(logits, {"feat": features})` instead. `segments` are the sizes of consecutive
         parts of `x` that BatchNorm treats as separate passes, in order.
@@ -97,7 +97,7 @@ class ResNet(MammothBackbone):
         with autocast(x):
             hidden = conv_norm(x, self.conv1, self.bn1, segments, activation=self.act1)
             for layer in map(self.get_submodule, self.STAGES):
-                if returnt in ("full", "all"):
+                if returnt == "full":
                     maps.append(hidden.to(x.dtype))
                 hidden = by_segment(layer, hidden, segments)
         hidden = hidden.to(x.dtype)
@@ -109,7 +109,7 @@ class ResNet(MammothBackbone):
             return logits, {"feat": features}
         if returnt == "out":
             return logits
-        return logits, features if returnt == "both" else [*maps, hidden, features]
+        return logits, [*maps, hidden, features] if returnt == "full" else features
 
 
 def resnet18(num_classes: int, num_filters: int = 64) -> ResNet:

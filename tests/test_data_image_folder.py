@@ -8,10 +8,13 @@ import zlib
 
 import numpy as np
 import pytest
-from data_fixtures import assert_holds, assert_same, make_splits, refused, write_image_folder
+from data_fixtures import assert_holds, assert_same, make_splits, refused, save_image, write_image_folder
 from PIL import Image
 
-from datasets.utils.image_folder import list_images, load_image_folder, read_image
+from datasets.utils.image_folder import find_images, list_images, load_image_folder, load_images, read_image
+from datasets.utils.images import read_as_trained
+from datasets.utils.tasks import Layout
+from utils.experiments.trained import open_trained
 
 
 @pytest.fixture
@@ -178,12 +181,111 @@ def test_a_class_of_one_image_cannot_be_split(root, load):
         load(root / "test")
 
 
-def test_sizes_that_cannot_fit_are_refused_before_decoding(root, load, tmp_path):
+def test_a_size_past_the_limit_is_refused(root, load):
     for size in (0, 100_000):
         with refused("--image_size", 512):
             load(root, size)
-    for i in range(22_000):
-        (root / f"train/class_00/{i}.png").touch()
-    with refused("--image_size", "16 GiB"):
-        load(root, 512)
-    assert not (tmp_path / "cache").exists()
+
+
+def write_deep(root, top):
+    """Two classes of flat 16-bit images, whose levels rise to `top`."""
+    levels = np.linspace(top / 2, top, 10).astype(np.uint16)
+    for i, level in enumerate(levels):
+        save_image(np.full((9, 9), level), root / "ab"[i // 5] / f"{i}.png")
+    return levels
+
+
+@pytest.mark.parametrize(("top", "shift"), [(200, 0), (1000, 2), (4095, 4), (65535, 8)])
+def test_16_bit_images_are_all_scaled_by_the_bits_in_use(tmp_path, load, top, shift):
+    levels = write_deep(tmp_path / "deep", top)
+    for source in (load(tmp_path / "deep"), load(tmp_path / "deep")):
+        assert sorted([*source.train.images[:, 0, 0, 0], *source.test.images[:, 0, 0, 0]]) == list(levels >> shift)
+        assert source.bits == 8 + shift
+
+
+def test_a_trained_model_keeps_its_16_bit_scale(sarl, tmp_path):
+    write_deep(tmp_path / "deep", 4095)
+    flags = "--model sgd --dataset seq-folder --n_tasks 1 --image_size 9 --cache_path", tmp_path / "cache"
+    run = sarl.train(*flags, "--data_dir", tmp_path / "deep")
+    assert "4,095 is white" in run.err
+    levels, layout = write_deep(tmp_path / "dim", 1000), Layout(**run.result["layout"])
+    assert (read_as_trained(tmp_path / "dim/b/9.png", layout) == 1000 >> 4).all()
+    save_image(np.full((9, 9), 1000 >> 4, np.uint8), tmp_path / "eight.png")
+    answers = [
+        sarl("predict", run.folder, tmp_path / name, "--format csv").out for name in ("dim/b/9.png", "eight.png")
+    ]
+    assert answers[0].replace("dim/b/9.png", "eight.png") == answers[1]
+    with open_trained(run.folder, "cpu", data_dir=str(tmp_path / "dim")) as trained:
+        source = trained.dataset.source
+        assert max(source.train.images.max(), source.test.images.max()) == levels[-1] >> 4
+
+
+def test_nearly_black_images_get_a_warning(tmp_path, load, capsys):
+    write_deep(tmp_path / "deep", 4095)
+    save_image(np.full((9, 9), 65535, np.uint16), tmp_path / "deep/a/overexposed.png")
+    load(tmp_path / "deep")
+    assert "nearly black" in capsys.readouterr().err
+
+
+def write_flat(root, classes):
+    for name, levels in classes.items():
+        for i, level in enumerate(levels):
+            save_image(np.full((8, 8), 40 + level, np.uint8), root / name / f"{i}.png")
+    return root
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_equal_images_stay_on_one_side(tmp_path, load, capsys, seed):
+    random = np.random.default_rng(seed)
+    classes = {name: [0, *(10 * i + np.arange(1, 5).repeat(random.integers(2, 4, 4)))] for i, name in enumerate("abc")}
+    source = load(write_flat(tmp_path / "copies", classes))
+    trained, tested = (set(split.images[:, 0, 0, 0]) for split in (source.train, source.test))
+    assert not trained & tested and set(source.train.labels) == set(source.test.labels) == {0, 1, 2}
+    assert len(source.train.labels) + len(source.test.labels) == sum(map(len, classes.values()))
+    assert "duplicate" in capsys.readouterr().err
+
+
+def test_a_class_of_copies_leaves_nothing_to_test(tmp_path, load):
+    with refused("'a', 'b'", "copy"):
+        load(write_flat(tmp_path / "copies", {"a": [1, 1], "b": [2, 2]}))
+
+
+def test_copies_across_a_given_split_are_counted_and_left_there(root, load, capsys):
+    shutil.copy(next((root / "train/class_00").iterdir()), root / "test/class_00/copy.png")
+    for _ in range(2):
+        assert len(load(root).test.labels) == 7
+        assert "1 test image(s)" in capsys.readouterr().err
+
+
+def test_faultless_folders_keep_the_fingerprints_of_the_first_release(tmp_path, load):
+    write_deep(tmp_path / "deep", 65535)
+    flat = write_image_folder(tmp_path / "flat", 3, 8, 2, size=8, split=False)
+    assert [load(folder).fingerprint for folder in (tmp_path / "deep", flat)] == [
+        "02df16c3d8973237",
+        "b34c16daa2e6bd2b",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("classes", "named"), [({"a": [1, 2], "b": [3, 4]}, "'a', 'b'"), ({"a": range(9), "b": [30, 31]}, "'b':")]
+)
+def test_validation_that_would_leave_a_class_unscored_is_refused(sarl, tmp_path, classes, named):
+    flags = "--model sgd --dataset seq-folder --n_tasks 1 --validation --cache_path", tmp_path / "cache"
+    assert f"class {named}" in sarl.refused(*flags, "--data_dir", write_flat(tmp_path / "few", classes))
+
+
+def test_validation_keeps_equal_images_together(sarl, tmp_path):
+    write_flat(tmp_path / "copies/train", {"a": [1, 2, 3] * 3, "b": [4, 5, 6] * 3})
+    write_flat(tmp_path / "copies/test", {"a": [7], "b": [8]})
+    flags = "--model sgd --dataset seq-folder --n_tasks 1 --validation --cache_path", tmp_path / "cache"
+    dataset = sarl.build(*flags, "--data_dir", tmp_path / "copies").dataset
+    dataset.start_task(0)
+    loaders = dataset.train_loader, dataset.test_loader_of([0, 1])
+    trained, scored = (loader.dataset.data[:, 0, 0, 0].tolist() for loader in loaders)
+    assert (len(trained), len(scored)) == (12, 6) and not set(trained) & set(scored)
+
+
+def test_small_images_stay_small_under_a_stored_size(root, tmp_path):
+    files = find_images(root, tmp_path / "cache")
+    sides = [load_images(files, side, tmp_path / "cache", enlarge=False).train.images.shape[1] for side in (6, 20)]
+    assert sides == [6, 8]

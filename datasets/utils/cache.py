@@ -1,7 +1,7 @@
 """Decoded images, cached once in canonical order and memory-mapped by every run.
 
 A cache is one file, put in place whole: the pixels of the training and then of the test images, their int64 labels,
-the fingerprint, the stamp of what they were decoded from, and a CRC-32 of all that.
+a footer with the fingerprint and the stamp of what they were decoded from, and a CRC-32 of all that.
 """
 
 import hashlib
@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -18,14 +18,15 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
+from datasets.utils.files import some
+from datasets.utils.holdout import first_of_each, keep_copies_together
 from datasets.utils.source import Source, Split, fingerprint, order_keys, sample_key
 from utils.atomic import replacing
 from utils.errors import Refusal, notice
 
-FORMAT = 1  # raise it when the file's layout or the decoded pixels change
-MAX_BYTES = 16 * 2**30
+FORMAT = 2  # raise it when the file's layout or the decoded pixels change
 HELD_OUT = 5
-_FOOTER = np.dtype([("n_train", "<i8"), ("fingerprint", "S16"), ("stamp", "S64")])
+_FOOTER = np.dtype([("n_train", "<i8"), ("fingerprint", "S16"), ("stamp", "S64"), ("bits", "<i8"), ("copies", "<i8")])
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Listing:
     labels: np.ndarray
     n_train: int | None
     images: Iterable[np.ndarray]
+    bits: Callable[[], int] = lambda: 16  # the source's; asked for only when the images are decoded
+    variant: str = ""  # the same origin has one cache for each
 
     @property
     def n_bytes(self) -> int:
@@ -52,12 +55,7 @@ class Listing:
 
 def cached_source(listing: Listing, cache_path: Path) -> Source:
     """The listed dataset from its cache under `cache_path`, which is built first if it is absent, stale or damaged."""
-    if listing.n_bytes > MAX_BYTES:
-        raise Refusal(
-            f"the {len(listing.labels)} images of {listing.origin} take {listing.n_bytes / 2**30:.1f} GiB at "
-            f"{listing.size} pixels, over the limit of {MAX_BYTES >> 30} GiB; lower --image_size or use fewer images"
-        )
-    origin = hashlib.sha256(os.fsencode(listing.origin.resolve())).hexdigest()[:16]
+    origin = hashlib.sha256(os.fsencode(f"{listing.origin.resolve()}{listing.variant}")).hexdigest()[:16]
     path = cache_path / f"images-{origin}-{listing.size}.u8"
     described = f"{FORMAT} {listing.n_train} ".encode() + listing.stamp + listing.labels.tobytes()
     stamp = hashlib.sha256(described).hexdigest().encode()
@@ -93,9 +91,11 @@ def _open(path: Path, listing: Listing, stamp: bytes) -> Source | None:
         if footer["stamp"] != stamp or checksum != _checksum(file, footer_at + _FOOTER.itemsize):
             return None
         images = np.memmap(file, np.uint8, "r", shape=(count, listing.size, listing.size, 3))
-    n = int(footer["n_train"])
+    n, name = int(footer["n_train"]), footer["fingerprint"].decode()
     train, test = Split(images[:n], labels[:n]), Split(images[n:], labels[n:])
-    return Source(train, test, listing.class_names, footer["fingerprint"].decode(), official=True)
+    return Source(
+        train, test, listing.class_names, name, official=True, bits=int(footer["bits"]), copies=int(footer["copies"])
+    )
 
 
 def _checksum(file: BinaryIO, length: int, chunk: int = 2**22) -> int:
@@ -116,7 +116,7 @@ def _build(path: Path, listing: Listing, stamp: bytes) -> None:
     if free < needed:
         raise Refusal(
             f"building {path} needs {needed >> 20} MiB of disk, and {free >> 20} MiB is free; make room, "
-            "or choose another --cache_path"
+            "choose another --cache_path, or lower --image_size"
         )
     with tempfile.TemporaryFile(dir=path.parent) as scratch:
         keys = []
@@ -133,7 +133,7 @@ def _build(path: Path, listing: Listing, stamp: bytes) -> None:
 
 
 def _content(listing: Listing, stamp: bytes, keys: list[bytes], scratch: BinaryIO) -> Iterator[bytes]:
-    is_test = _held_out(keys, listing.labels) if listing.n_train is None else np.arange(len(keys)) >= listing.n_train
+    is_test, copies = _sides(keys, listing)
     orders, digests = [], []
     for members in (np.flatnonzero(~is_test), np.flatnonzero(is_test)):
         order, digest = order_keys([keys[i] for i in members])
@@ -145,13 +145,22 @@ def _content(listing: Listing, stamp: bytes, keys: list[bytes], scratch: BinaryI
         scratch.seek(index * image_bytes)
         yield scratch.read(image_bytes)
     yield listing.labels[order].astype("<i8").tobytes()
-    yield np.array((len(orders[0]), fingerprint(digests), stamp), _FOOTER).tobytes()
+    yield np.array((len(orders[0]), fingerprint(digests), stamp, listing.bits(), copies), _FOOTER).tobytes()
 
 
-def _held_out(keys: list[bytes], labels: np.ndarray) -> np.ndarray:
-    """Marks the first of each class in canonical order, which depends on no file's name and on no seed."""
+def _sides(keys: list[bytes], listing: Listing) -> tuple[np.ndarray, int]:
+    """Which images are for testing, and the source's `copies`."""
+    digests = [key[4:] for key in keys]
+    if (n_train := listing.n_train) is not None:
+        trained_on = set(digests[:n_train])
+        return np.arange(len(keys)) >= n_train, sum(digest in trained_on for digest in digests[n_train:])
     order, _ = order_keys(keys)
-    is_test = np.zeros(len(keys), dtype=bool)
-    for members in np.split(order, np.cumsum(np.bincount(labels))[:-1]):
-        is_test[members[: max(1, len(members) // HELD_OUT)]] = True
-    return is_test
+    labels = listing.labels[order]
+    held = first_of_each(labels, lambda count: max(1, count // HELD_OUT))
+    held = keep_copies_together(held, labels, [digests[i] for i in order])
+    if untested := [listing.class_names[label] for label in np.setdiff1d(labels, labels[held])]:
+        raise Refusal(
+            f"no image of class {some(untested)} in {listing.origin} can be held out for testing without leaving a "
+            "copy of it in the training set; add different images"
+        )
+    return held[order.argsort()], len(digests) - len(set(digests))

@@ -1,5 +1,6 @@
 """The base class of benchmarks. A subclass reads its files; this class makes the sequence of tasks."""
 
+import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
@@ -14,8 +15,9 @@ from torch import Tensor
 
 from datasets.utils import scenario
 from datasets.utils.loader import Loader, TaskData
-from datasets.utils.source import Source, Split, groups_of
-from datasets.utils.tasks import Layout, Task, check_domains, disjoint_tasks, held_out, refuse_too_many_tasks
+from datasets.utils.mapped import MappedImages, fits
+from datasets.utils.source import Source, Split
+from datasets.utils.tasks import Layout, Task, check_domains, disjoint_tasks, refuse_too_many_tasks, validation_rows
 from datasets.utils.transforms import Augment, CropFlip, DeNormalize, Normalize
 from datasets.utils.views import augmentation
 from utils.errors import Refusal
@@ -74,7 +76,7 @@ class ContinualDataset:
     @classmethod
     def class_names(cls, args: Namespace) -> Sequence[str]:
         """By original label. Only the scenario flags need them before the run starts."""
-        return cls.CLASS_NAMES or cls(Namespace(**vars(args) | {"device": "cpu"})).source.class_names
+        return cls.CLASS_NAMES or cls.on_cpu(args).source.class_names
 
     @classmethod
     def domain_names(cls, args: Namespace) -> Sequence[str]:
@@ -92,9 +94,15 @@ class ContinualDataset:
             raise Refusal(f"{self.NAME} is Domain-IL: give each Split its `domains`, or define make_tasks()")
         if self.args.n_tasks > (count := train.max() + 1):
             raise Refusal(f"--n_tasks {self.args.n_tasks} is more than the {count} domains: use at most {count}")
-        return [Task(order, rows[train[rows] == d], np.flatnonzero(test == d)) for d in range(self.args.n_tasks)]
+        names = [*(source.domain_names or [""] * count)][: self.args.n_tasks]
+        return [Task(order, rows[train[rows] == d], np.flatnonzero(test == d), domain=n) for d, n in enumerate(names)]
 
     # The data and its tasks.
+
+    @classmethod
+    def on_cpu(cls, args: Namespace) -> Any:
+        """An instance for looking at the files before a device is chosen."""
+        return cls(Namespace(**vars(args) | {"device": "cpu"}))
 
     @classmethod
     def settle_scenario(cls, args: Namespace, typed: Collection[str]) -> list[str]:
@@ -165,11 +173,12 @@ class ContinualDataset:
         mean, std = ([fmean(values)] if channels == 1 else list(values) for values in (mean, std))
         if self._pretrained:
             mean, std = self.args.input_mean, self.args.input_std
-        return Layout([names[c] for c in order], order, task_classes, size, mean, std, channels, self.source.bits)
+        domains, bits = [task.domain for task in self.tasks if task.domain], self.source.bits
+        return Layout([names[c] for c in order], order, task_classes, size, mean, std, channels, bits, domains)
 
     @cached_property
     def _held_out(self) -> np.ndarray:
-        return held_out(groups_of(self.source.train, len(self.source.class_names)), self.args.validation)
+        return validation_rows(self.source, self.args.validation)
 
     @cached_property
     def _own_test_sets(self) -> list[Part]:
@@ -296,7 +305,12 @@ class ContinualDataset:
         return F.cross_entropy
 
 
-def _images(split: Split, parts: Sequence[Part], device: torch.device) -> Tensor:
+def _images(split: Split, parts: Sequence[Part], device: torch.device) -> Any:
+    """The parts' images on the device; if they do not fit there and lie in the cache, a stand-in that reads them."""
+    rows = np.concatenate([rows for rows, _ in parts])
+    mapped = isinstance(split.images, np.memmap) and split.images.mode == "r" and not any(own for _, own in parts)
+    if mapped and not fits(len(rows) * math.prod(split.images.shape[1:]), device):
+        return MappedImages(split.images, rows, device)
     arrays = [transform(split.images[rows]) if transform else split.images[rows] for rows, transform in parts]
     return torch.from_numpy(np.concatenate(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0])).to(device)
 

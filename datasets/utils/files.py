@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import tarfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -104,3 +104,8 @@ def file_stamps(paths: Iterable[Path]) -> bytes:
                 raise ValueError("it is a pipe, a device or a folder")
         digest.update(os.fsencode(f"{path.name}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0"))
     return digest.digest()
+
+
+def some(names: Sequence[str], shown: int = 3) -> str:
+    """The first few names, for a message."""
+    return ", ".join(map(repr, names[:shown])) + (f" and {len(names) - shown} more" if len(names) > shown else "")

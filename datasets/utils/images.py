@@ -1,7 +1,7 @@
 """Image files of any usual kind, as upright 8-bit RGB."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -58,6 +58,29 @@ def to_rgb(image: Image.Image, bits: int = 16) -> Image.Image:
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def bits_in_use(paths: Iterable[Path]) -> int:
+    """How many bits, from 8 to 16, the brightest pixel of the 16-bit images needs; 16 if there are none.
+
+    This opens every file, so that a bad one is refused before minutes of decoding.
+    """
+    bits = 0
+    for path in paths:
+        with opened(path, path) as image:
+            if image.mode.startswith("I") and bits < 16:
+                bits = max(bits, 8, int(np.asarray(image).max()).bit_length())
+    return min(bits, 16) or 16
+
+
+def largest_side(paths: Iterable[Path], limit: int) -> int:
+    """The side of the largest central square among the images, up to `limit`."""
+    largest = 1
+    for path in paths:
+        with opened(path, path) as image:
+            if (largest := max(largest, min(image.size))) >= limit:
+                return limit
+    return largest
 
 
 def read_image(path: Path, size: int, bits: int = 16) -> np.ndarray:

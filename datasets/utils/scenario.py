@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from datasets.utils.files import reading, text_lines
+from datasets.utils.files import reading, some, text_lines
 from utils.errors import Refusal, suggestion
 
 SIZE_FLAGS = ("task_sizes", "init_cls", "increment")
@@ -114,11 +114,6 @@ def read_order(kind: str, words: Sequence[Any], names: Sequence[str]) -> list[in
     if absent := [name for number, name in enumerate(names) if number not in counts]:
         raise Refusal(f"{where} lacks {some(absent)}; list every {kind}, and use --stop_after to train on fewer")
     return order
-
-
-def some(names: Sequence[str], shown: int = 3) -> str:
-    """The first few names, for a message."""
-    return ", ".join(map(repr, names[:shown])) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def _lines_of(path: Path, where: str, kind: str) -> list[str]:

@@ -27,6 +27,7 @@ class Source:
     official: bool
     domain_names: Sequence[str] = ()
     bits: int = 16  # how many bits of its 16-bit image files are in use
+    copies: int = 0  # of image files: duplicates, or if the files came split, test images that equal a training image
 
 
 def groups_of(split: Split, n_classes: int) -> np.ndarray:

@@ -1,10 +1,13 @@
 """How a dataset's classes and images are dealt out to tasks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from datasets.utils.files import some
+from datasets.utils.holdout import first_of_each, keep_copies_together
+from datasets.utils.source import Source, groups_of, sample_key
 from utils.errors import Refusal
 
 
@@ -19,6 +22,7 @@ class Task:
     rows: np.ndarray
     test_rows: np.ndarray | None = None  # None: every test image of its classes
     transform: Callable[[np.ndarray], np.ndarray] | None = None  # of uint8 images (N, H, W, C), keeping their shape
+    domain: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Layout:
     std: list[float]
     channels: int = 3
     bits: int = 16  # a 16-bit image file is white at 2**bits - 1
+    domains: list[str] = field(default_factory=list)  # of each task, if they have names
 
     def seen_after(self, task: int) -> int:
         """How many classes tasks 0..`task` hold."""
@@ -75,8 +80,21 @@ def held_out(labels: np.ndarray, percent: float | None) -> np.ndarray:
 
     A source is ordered by a hash of each image, so the first images of a class are a random sample of it.
     """
-    mask = np.zeros(len(labels), bool)
-    for label in np.unique(labels) if percent else ():
-        rows = np.flatnonzero(labels == label)
-        mask[rows[: min(max(round(len(rows) * (percent or 0) / 100), 1), len(rows) - 1)]] = True
-    return mask
+    return first_of_each(labels, lambda n: min(max(round(n * percent / 100), 1), n - 1) if percent else 0)
+
+
+def validation_rows(source: Source, percent: float | None) -> np.ndarray:
+    """A mask of the training images that `--validation` holds out: of each class in each domain, with their copies."""
+    train, names = source.train, source.class_names
+    if not percent:
+        return np.zeros(len(train.labels), bool)
+    groups = groups_of(train, len(names))
+    keys = [sample_key(image, label) for image, label in zip(train.images, train.labels, strict=True)]
+    held = keep_copies_together(held_out(groups, percent), groups, keys)
+    if len(too_small := np.setdiff1d(groups, groups[held])):
+        classes = some([names[label] for label in np.unique(too_small % len(names))])
+        raise Refusal(
+            f"--validation can hold out nothing of class {classes}: "
+            "a class needs at least two different training images"
+        )
+    return held
