@@ -10,10 +10,20 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from data_fixtures import assert_holds, assert_same, make_splits, refused, write_cifar, write_tiny_imagenet
+from data_fixtures import (
+    assert_holds,
+    assert_same,
+    make_splits,
+    mnist_splits,
+    refused,
+    write_cifar,
+    write_mnist,
+    write_tiny_imagenet,
+)
 
-from datasets.utils import download, tiny_imagenet
+from datasets.utils import download, mnist, tiny_imagenet
 from datasets.utils.cifar import CIFARS, load_cifar
+from datasets.utils.mnist import ARCHIVES
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -81,6 +91,17 @@ def test_tiny_imagenet_is_downloaded(server, tmp_path, monkeypatch):
     monkeypatch.setattr(tiny_imagenet, "ARCHIVE", publish(server, folder, folder.name, "zip"))
     fetched, original = (tiny_imagenet.load_tiny_imagenet(tmp_path / n, tmp_path / "cache") for n in ("data", "site"))
     assert_same(fetched, original)
+
+
+def test_only_the_missing_files_of_mnist_are_downloaded(server, tmp_path, monkeypatch):
+    path = write_mnist(tmp_path / "data", 1, 1) / "t10k-images-idx3-ubyte.gz"
+    server.content = path.read_bytes()
+    path.unlink()
+    url = f"http://127.0.0.1:{server.server_port}"
+    local = {name: download.Archive(f"{url}/{name}.gz", hashlib.md5(server.content).hexdigest()) for name in ARCHIVES}
+    monkeypatch.setattr(mnist, "ARCHIVES", local)
+    assert_holds(mnist.load_mnist(tmp_path / "data"), mnist_splits(1, 1))
+    assert path.read_bytes() == server.content
 
 
 @pytest.mark.parametrize(

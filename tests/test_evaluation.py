@@ -28,6 +28,14 @@ def test_metrics_of_a_matrix():
     )
 
 
+def test_full_test_weighs_each_image_alike():
+    matrix = [[80], [50, None], [30, None, 100]]
+    metrics = compute_metrics(matrix, matrix, test_images=[30, 0, 10])
+    assert (metrics["full_test"], metrics["avg_incremental"]) == pytest.approx((47.5, (80 + 50 + 47.5) / 3))
+    nested = compute_metrics([[80], [70, 60]], [[None], [None, None]], nested=True)
+    assert (nested["full_test"], nested["avg_incremental"]) == (60, 70)
+
+
 def test_one_task_has_no_forgetting():
     defined = {name for name, value in compute_metrics([[80]], [[90]]).items() if value is not None}
     assert defined == {"class_il", "task_il", "aaa", "plasticity"}

@@ -99,6 +99,7 @@ def read_order(kind: str, words: Sequence[Any], names: Sequence[str]) -> list[in
         where, lines = f"{where} {path}", _lines_of(path, where, kind)
         while len(lines) > 1 and not any(map(number_of.find, number_of.cells(lines[:1]))):  # a title or a header
             del lines[0]
+        lines = list(map(number_of.without_label, lines))
     cells = list(number_of.cells(lines))
     by_number = all(map(number_of.number, cells)) and not all(map(number_of.name, cells))  # names may be numerals
     order = []
@@ -154,6 +155,13 @@ class _Numbers:
 
     def find(self, cell: str) -> list[int]:
         return self.name(cell) or self.number(cell)
+
+    def without_label(self, line: str) -> str:
+        """Of a table's row that gives both a label and its name, the name."""
+        match list(self.cells([line])):
+            case [first, second] if first != second and self.find(first) == self.find(second) != []:
+                return first if self.name(first) else second
+        return line
 
     def cells(self, lines: Sequence[str]) -> Iterator[str]:
         """Lines are cut at commas, semicolons and tabs, and then at spaces, but a name stays whole."""
