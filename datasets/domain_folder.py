@@ -17,11 +17,11 @@ class DomainFolder(FolderDataset):
     CONTENT = "one folder per domain, each with one folder per class"
 
     @classmethod
-    def class_names(cls, args: Namespace) -> Sequence[str]:
+    def list_classes(cls, args: Namespace) -> Sequence[str]:
         return find_domains(cls.data_dir(args), cls.on_cpu(args).cache_path)[2]
 
     @classmethod
-    def domain_names(cls, args: Namespace) -> Sequence[str]:
+    def list_domains(cls, args: Namespace) -> Sequence[str]:
         return list(domain_folders(cls.data_dir(args), cls.on_cpu(args).cache_path, []))
 
     def load(self) -> Source:

@@ -25,7 +25,7 @@ class PermutedMNIST(SequentialMNIST):
         """All transforms are drawn first, from the seed alone, so that every method meets the same ones."""
         random = np.random.default_rng(self.args.seed)
         origins = [self.draw_origins(random) for _ in range(self.args.n_tasks)]
-        return [Task(self.class_order, rows, transform=partial(move_pixels, origin)) for origin in origins]
+        return [Task(self.ordered_classes, rows, transform=partial(move_pixels, origin)) for origin in origins]
 
     def draw_origins(self, random: np.random.Generator) -> np.ndarray:
         """For each pixel of a task's images, the pixel of the original that it shows, or -1 for black."""

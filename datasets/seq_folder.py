@@ -63,7 +63,7 @@ class SequentialFolder(FolderDataset):
                 setattr(args, flag, str(path.absolute()))
 
     @classmethod
-    def class_names(cls, args: Namespace) -> Sequence[str]:
+    def list_classes(cls, args: Namespace) -> Sequence[str]:
         cls.check_args(args)
         return cls.on_cpu(args).find_files().class_names
 

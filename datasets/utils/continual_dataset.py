@@ -74,18 +74,18 @@ class ContinualDataset:
             refuse_too_many_tasks(args.n_tasks, cls.CLASSES or args.n_tasks)
 
     @classmethod
-    def class_names(cls, args: Namespace) -> Sequence[str]:
+    def list_classes(cls, args: Namespace) -> Sequence[str]:
         """By original label. Only the scenario flags need them before the run starts."""
         return cls.CLASS_NAMES or cls.on_cpu(args).source.class_names
 
     @classmethod
-    def domain_names(cls, args: Namespace) -> Sequence[str]:
+    def list_domains(cls, args: Namespace) -> Sequence[str]:
         """The names that --task_order takes, if the tasks have any."""
         return ()
 
     def make_tasks(self, labels: np.ndarray, rows: np.ndarray) -> list[Task]:
         """Deal out the given rows of the training split."""
-        source, order = self.source, self.class_order
+        source, order = self.source, self.ordered_classes
         if not self.domain_il:
             sizes = getattr(self.args, "task_sizes", None)
             return disjoint_tasks(labels, rows, np.array(order), self.args.n_tasks, sizes)
@@ -109,20 +109,20 @@ class ContinualDataset:
         """Check the flags that decide the tasks, and rewrite them in `args` in one spelling. Returns notices."""
         if cls.SETTING == "domain-il" and (flags := scenario.given(args, scenario.SIZE_FLAGS)):
             raise Refusal(f"--{flags[0]} does not apply to {args.dataset}, where every task has all classes")
-        if (domains := cls.domain_names(args)) and "n_tasks" not in typed:
+        if (domains := cls.list_domains(args)) and "n_tasks" not in typed:
             args.n_tasks = len(domains)
         even_by_default = cls.make_tasks is ContinualDataset.make_tasks
-        notices = list(scenario.settle(args, typed, lambda: cls.class_names(args), even_by_default))
+        notices = list(scenario.settle(args, typed, lambda: cls.list_classes(args), even_by_default))
         if scenario.given(args, ["task_order"]):
             args.task_order = scenario.settled_order("task", args.task_order, cls._task_names(args, args.n_tasks))
         return notices
 
     @classmethod
     def _task_names(cls, args: Namespace, count: int) -> Sequence[str]:
-        return cls.domain_names(args)[:count] or [str(task) for task in range(count)]
+        return cls.list_domains(args)[:count] or [str(task) for task in range(count)]
 
     @property
-    def class_order(self) -> list[int]:
+    def ordered_classes(self) -> list[int]:
         """The original labels, in the order that the flags ask for."""
         return scenario.class_order(self.args, self.source.class_names)
 
@@ -153,7 +153,7 @@ class ContinualDataset:
         """`make_tasks`, held to the scenario flags, which a subclass may not know."""
         args, tasks = self.args, self.make_tasks(self.source.train.labels, rows)
         order = list(dict.fromkeys(c for task in tasks for c in task.classes))
-        ignored = scenario.given(args, scenario.ORDER_FLAGS) if order != self.class_order else []
+        ignored = scenario.given(args, scenario.ORDER_FLAGS) if order != self.ordered_classes else []
         if getattr(args, "task_sizes", None) not in (None, [len(task.classes) for task in tasks]):
             ignored.append("task_sizes")
         if ignored:
@@ -224,17 +224,23 @@ class ContinualDataset:
         """The training labels of a task's test set."""
         return range(self.layout.seen_after(task)) if self.nested else self.layout.task_classes[task]
 
-    def test_loader_of(self, classes: Sequence[int], at_most: int | None = None) -> Loader:
+    def test_loader_of(self, classes: Sequence[int]) -> Loader:
         """The test images with these training labels; under `--validation`, the held-out images.
 
-        In Domain-IL they come from the test sets of all tasks so far. `at_most` takes that many, evenly spread.
+        In Domain-IL they come from the test sets of all tasks so far.
         """
+        return self._test_loader(self._test_parts(classes))
+
+    def test_sample_of(self, classes: Sequence[int], count: int) -> Loader:
+        """Up to `count` of the images of `test_loader_of`, evenly spread."""
+        return self._test_loader(_spread(self._test_parts(classes), count))
+
+    def _test_parts(self, classes: Sequence[int]) -> list[Part]:
         wanted = np.isin(self._test_split.labels, [self.layout.original_labels[c] for c in classes])
-        parts: list[Part] = [(np.flatnonzero(wanted & self._held_out if self.args.validation else wanted), None)]
         if self.domain_il:
             so_far = self._own_test_sets[: self.stages[self.c_task].stop]
-            parts = [(rows[wanted[rows]], transform) for rows, transform in so_far]
-        return self._test_loader(parts if at_most is None else _spread(parts, at_most))
+            return [(rows[wanted[rows]], transform) for rows, transform in so_far]
+        return [(np.flatnonzero(wanted & self._held_out if self.args.validation else wanted), None)]
 
     def test_loader_of_task(self, task: int) -> Loader:
         """The test set of one task."""
@@ -256,6 +262,12 @@ class ContinualDataset:
         return TaskData(data, targets, self.get_transform() if train else self.get_normalization_transform(), train)
 
     # Mammoth's interface.
+
+    @property
+    def test_loaders(self) -> list[Loader]:
+        """The test set of each task so far."""
+        count = self.stages[self.c_task].stop if self.c_task >= 0 else 0
+        return [self.test_loader_of_task(task) for task in range(count)]
 
     @property
     def N_CLASSES(self) -> int:

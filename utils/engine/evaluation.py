@@ -96,7 +96,7 @@ def sparsity(model: ContinualModel, dataset: ContinualDataset, classes: Sequence
         for name, module in activations.items():
             stage = name.partition(".")[0] if "." in name else "stem"
             hooks.enter_context(module.register_forward_hook(partial(count, stage)))
-        for inputs, _ in dataset.test_loader_of(classes, SPARSITY_IMAGES):
+        for inputs, _ in dataset.test_sample_of(classes, SPARSITY_IMAGES):
             model.net(inputs)
     counted = {stage: counts.tolist() for stage, counts in totals.items()}
     return {
