@@ -4,7 +4,7 @@ import pytest
 import torch
 from runs import assert_same_run
 
-from utils.engine.evaluation import evaluate
+from utils.engine.evaluation import evaluate, sparsity_after_task
 from utils.results.metrics import compute_metrics
 
 
@@ -56,3 +56,15 @@ def test_evaluating_every_epoch_changes_nothing(sarl):
     watched = sarl.train(flags, "--eval_epochs 1", results="watched")
     assert watched.err.count("Accuracy for") == 6
     assert_same_run(watched, sarl.train(flags))
+
+
+def test_with_many_tasks_the_net_sees_few_images_beyond_the_test_sets(sarl):
+    model, images = (
+        sarl.build("--model sgd --backbone mnistmlp --dataset seq-cifar100 --n_tasks 100 --stop_after 12"),
+        [],
+    )
+    model.net.register_forward_pre_hook(lambda _, inputs: images.append(len(inputs[0])))
+    measured = [task + 1 for task in range(12) if sparsity_after_task(model, model.dataset, task)]
+    assert measured == images == [5, 10, 12]  # each class has one test image
+    images.clear()
+    assert evaluate(model, model.dataset, 11).test_images == [1] * 12 and images == [12]

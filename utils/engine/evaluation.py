@@ -1,5 +1,6 @@
 """Scoring a model. Nothing here changes what it goes on to learn: modes, statistics and generators are left alone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from models.utils.training import evaluating
 from utils.conf import forked_randomness
 
 SPARSITY_IMAGES = 256
+SPARSITY_TIMES = 20  # in one run, at most
 
 
 @dataclass(frozen=True)
@@ -49,31 +52,40 @@ def evaluate(model: ContinualModel, dataset: ContinualDataset, last_task: int) -
 
     logits, labels = _outputs(model, dataset.test_loader_of(range(seen)), seen, width)
     correct = logits.argmax(1) == labels
+    rows_of = np.split(labels.argsort(), np.bincount(labels, minlength=seen).cumsum()[:-1])
     class_il, task_il, counts = [], [], []
     for task in tasks:
-        classes = torch.tensor(dataset.tested_classes(task))
-        rows = torch.isin(labels, classes).nonzero()
-        within_task = None if dataset.nested else classes[logits[rows, classes].argmax(1)] == labels[rows[:, 0]]
+        classes = np.array(dataset.tested_classes(task))
+        rows = np.concatenate([rows_of[label] for label in classes])
+        within_task = classes[logits[rows[:, None], classes].argmax(1)] == labels[rows]
         class_il.append(_accuracy(correct[rows]))
-        task_il.append(None if within_task is None else _accuracy(within_task))
+        task_il.append(None if dataset.nested else _accuracy(within_task))
         counts.append(len(rows))
-    probabilities = logits.double().softmax(1).mean(0)
+    probabilities = torch.from_numpy(logits).softmax(1).mean(0)
     ends = [0, *accumulate((max(classes) + 1 for classes in layout.task_classes[: len(tasks)]), max)]
     mass = [probabilities[first:end].sum().item() for first, end in pairwise(ends)]
     return Scores(class_il, task_il, mass if len(labels) else None, counts)
 
 
-def _outputs(model: ContinualModel, loader: Loader, seen: int, width: int | None) -> tuple[Tensor, Tensor]:
-    """The first `width` logits and the label of each image, on the CPU."""
+def _outputs(model: ContinualModel, loader: Loader, seen: int, width: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """The first `width` logits and the label of each image."""
     with inference(model):
         logits = torch.cat([model(inputs).cpu() for inputs, _ in loader] or [torch.empty(0, seen)])
     if not logits.amax(1).isfinite().all():  # a method may mask classes with -inf
         raise FloatingPointError("the net's outputs on the test set are not finite")
-    return logits[:, :width], loader.dataset.targets.cpu()
+    return logits[:, :width].double().numpy(), loader.dataset.targets.cpu().numpy()
 
 
-def _accuracy(correct: Tensor) -> float | None:
+def _accuracy(correct: np.ndarray) -> float | None:
     return 100 * int(correct.sum()) / len(correct) if len(correct) else None
+
+
+def sparsity_after_task(model: ContinualModel, dataset: ContinualDataset, last_task: int) -> dict[str, dict[str, Any]]:
+    """`sparsity` on the classes so far. A run of many tasks skips it after most of them, but never after its last."""
+    every = math.ceil(len(dataset.layout.task_classes) / SPARSITY_TIMES)
+    if (last_task + 1) % every and last_task != dataset.stages[-1][-1]:
+        return {}
+    return sparsity(model, dataset, range(dataset.layout.seen_after(last_task)))
 
 
 def sparsity(model: ContinualModel, dataset: ContinualDataset, classes: Sequence[int]) -> dict[str, dict[str, Any]]:
@@ -85,8 +97,8 @@ def sparsity(model: ContinualModel, dataset: ContinualDataset, classes: Sequence
 
     def count(stage: str, _: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         positive, zero = inputs[0] > 0, output == 0
-        counts = [mask.count_nonzero() for mask in (zero, ~zero, positive & zero, positive)]
-        totals[stage] = totals[stage] + torch.stack(counts)
+        zeros, removed, positives = (mask.count_nonzero() for mask in (zero, positive & zero, positive))
+        totals[stage] = totals[stage] + torch.stack([zeros, output.numel() - zeros, removed, positives])
 
     modules = model.net.named_modules()  # --freeze wraps the net as `body`
     activations = {name.removeprefix("body."): module for name, module in modules if isinstance(module, Activation)}
