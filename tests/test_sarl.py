@@ -5,10 +5,17 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from graph_fixtures import register_small_net
 from runs import begin_task, train_task
 
 pytestmark = pytest.mark.usefixtures("float64")
 FLAGS = "--model sarl --n_epochs 2 --warmup_epochs 0 --augment 0 --stop_after 3"
+SMALL = "--backbone small --num_filters 4"  # with the 16 features of the tiny ResNet, at a fraction of its time
+
+
+@pytest.fixture(autouse=True)
+def small_net(monkeypatch):
+    register_small_net(monkeypatch)
 
 
 def d(u, v):
@@ -36,7 +43,7 @@ def literal_semantic_loss(a, labels, prototypes, similar):
 
 def test_losses_and_gradients_match_literal_formulas(sarl):
     """Random batches have absent classes, single classes, recurring old classes and empty denominators."""
-    model = sarl.build(FLAGS)
+    model = sarl.build(SMALL, FLAGS)
     torch.manual_seed(0)
     for _ in range(150):
         size, classes = (int(torch.randint(1, high, ())) for high in (12, 11))
@@ -54,7 +61,7 @@ def test_losses_and_gradients_match_literal_formulas(sarl):
 
 
 def test_zero_features_give_finite_losses_and_gradients(sarl):
-    model, features = sarl.build(FLAGS), torch.zeros(3, 16, requires_grad=True)
+    model, features = sarl.build(SMALL, FLAGS), torch.zeros(3, 16, requires_grad=True)
     model.old[0] = True
     a, labels = F.normalize(features), torch.tensor([0, 1, 2])
     loss = model.semantic_loss(a, labels) + model.prototype_loss(a, labels)
@@ -71,7 +78,7 @@ def step_in_second_task(model, epoch):
 
 
 def test_each_weight_scales_its_own_term_and_changes_the_update(sarl):
-    trained = sarl.build(FLAGS)
+    trained = sarl.build(SMALL, FLAGS)
     train_task(trained)
 
     def step(**changes):
@@ -105,7 +112,7 @@ REPLAY = {"stream", "replay", "replay_logits", "prototype"}
     ],
 )
 def test_readings_of_the_paper_switch_terms(sarl, flags, first_task, warm_up):
-    model = sarl.build(FLAGS, flags)
+    model = sarl.build(SMALL, FLAGS, flags)
     train_task(model)
     assert set(model.loss_terms) == first_task
     step_in_second_task(model, epoch=0)
@@ -115,7 +122,7 @@ def test_readings_of_the_paper_switch_terms(sarl, flags, first_task, warm_up):
 
 
 def test_logits_teacher_keeps_no_net_and_stores_the_logits_before_the_task(sarl):
-    model = sarl.build(FLAGS, "--teacher logits --augment 1")
+    model = sarl.build(SMALL, FLAGS, "--teacher logits --augment 1")
     train_task(model)
     before = copy.deepcopy(model.net)
     inputs, _, raw, logits = step_in_second_task(model, epoch=1)
@@ -125,7 +132,7 @@ def test_logits_teacher_keeps_no_net_and_stores_the_logits_before_the_task(sarl)
 
 
 def test_prototypes_of_recurring_classes_pool_all_their_tasks(sarl):
-    model = sarl.build(FLAGS, "--dataset gcil-cifar100 --epoch_size 8 --phase_class_upper 4 --batch_size 3")
+    model = sarl.build(SMALL, FLAGS, "--dataset gcil-cifar100 --epoch_size 8 --phase_class_upper 4 --batch_size 3")
     model.dataset.tasks[1] = model.dataset.tasks[0]
     features, labels = [], []
     for _ in range(3):
@@ -140,7 +147,7 @@ def test_prototypes_of_recurring_classes_pool_all_their_tasks(sarl):
 
 
 def test_online_sets_are_formed_when_a_class_first_appears_and_then_stay(sarl):
-    model = sarl.build("--model sarl_online")
+    model = sarl.build(SMALL, "--model sarl_online")
     axis = torch.eye(16)
     model.current_task, model.old[0], model.prototypes[0] = 1, True, axis[0]
     model.note_features(axis[[0]], torch.tensor([2]))
@@ -151,9 +158,12 @@ def test_online_sets_are_formed_when_a_class_first_appears_and_then_stay(sarl):
 
 @pytest.mark.parametrize("flags", ["sarl --n_epochs 2 --warmup_epochs 1", "sarl_online --warmup_iters 2"])
 def test_a_warm_up_that_never_ends_is_reported(sarl, flags):
-    assert "L_SM (--sm_weight) and the teacher's term (--beta) will never be on" in sarl.train("--model", flags).err
+    assert (
+        "L_SM (--sm_weight) and the teacher's term (--beta) will never be on" in sarl.train(SMALL, "--model", flags).err
+    )
 
 
+@pytest.mark.slow
 def test_result_names_similar_classes_and_what_kwta_removed(sarl):
     sparse = sarl.train(FLAGS, "--stop_after 2 --sim_thresh -1 --num_filters 4 --kw 0.25 1 1 1")
     assert "never be on" not in sparse.err
@@ -163,3 +173,16 @@ def test_result_names_similar_classes_and_what_kwta_removed(sarl):
     assert [stages[name]["removed"] for name in ("stem", "layer2", "layer3", "layer4")] == [0] * 4
     cost = sparse.result["cost"]
     assert (cost["networks"], cost["passes_per_step"], cost["images_per_step"]) == (2, 3, 24)
+
+
+@pytest.mark.parametrize("name", ["past_warmup", "is_warm"])
+def test_a_subclass_may_override_the_end_of_the_warm_up_under_either_name(sarl, name):
+    model = sarl.build(SMALL, "--model sarl_online --warmup_iters 5")
+
+    def opposite(self, epoch):
+        return not getattr(super(own, self), name)(epoch)
+
+    assert not model.past_warmup(9) and not model.is_warm(9)
+    model.__class__ = own = type("Own", (type(model),), {name: opposite})
+    train_task(model)
+    assert model.past_warmup(0) and model.is_warm(0) and model.counts.sum() == 16

@@ -1,4 +1,4 @@
-"""Logit adjustment (Menon et al., ICLR 2021), with the running label frequencies of Huang et al. (TMLR 2024)."""
+"""Logit adjustment (Menon et al., ICLR 2021), by the frequencies of recent labels (Huang et al., TMLR 2024)."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

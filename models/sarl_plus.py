@@ -1,0 +1,99 @@
+"""SARL+: our own variant of SARL, and not the paper's. docs/sarl_plus.md credits its ingredients."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from backbone.ops import passes
+from models.sarl import Sarl
+from models.utils.training import descend, distillation, evaluating
+from utils.flag_types import boolean, non_negative_float, share
+
+TEMPERATURE = 4
+
+
+class SarlPlus(Sarl):
+    """SARL with Muon, averaged weights, logit adjustment and a read-out fitted on the buffer. Ours, not the paper's.
+
+    Cost: one pass over stream and replay; one without gradient for each of `--beta` and `--kd_weight` that is above 0.
+    The averaged net is a second net, and the teacher of `--beta` a third.
+
+    Scored: the averaged net, through `--readout`.
+
+    Verified: with its switches off and SARL's settings, it reaches the weights of sarl in float64.
+
+    Choices:
+    - The presets set the switches and the weights of SARL's terms. docs/sarl_plus.md says which were tuned.
+    - With one epoch there is no warm-up and no pass over the task: prototypes come from the buffer, and L_SM is off.
+    """
+
+    NAME = "sarl_plus"
+    CAPTURABLE = True
+
+    @staticmethod
+    def get_parser(parser: ArgumentParser) -> ArgumentParser:
+        add = Sarl.get_parser(parser).add_argument
+        add("--one_batch", type=boolean, default=False, help="BatchNorm sees stream and replay as one batch")
+        add("--kd_weight", type=non_negative_float, default=0.0, help="weight of distillation from the averaged net")
+        add("--later_lr", type=share, default=1.0, help="the share of the learning rates kept after the first task")
+        return parser
+
+    @classmethod
+    def check_args(cls, args: Namespace) -> Iterator[str]:
+        if args.kd_weight and not args.average_weights:
+            raise ValueError("--kd_weight distils from the averaged net: give --average_weights, or --kd_weight 0")
+        if args.n_epochs > 1:
+            yield from super().check_args(args)
+        elif args.sm_weight:
+            yield "L_SM (--sm_weight) needs more than one epoch; --model sarl_online has it in one"
+
+    def observe(
+        self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor, epoch: int = 0, logits: Tensor | None = None
+    ) -> Tensor:
+        args, terms = self.args, {}
+        after_warmup = args.n_epochs == 1 or self.past_warmup(epoch)
+        if self.replays(after_warmup):
+            old_inputs, old_labels, old_logits = self.buffer.get_data(args.minibatch_size, self.transform)
+            (old_outputs, old_features), (outputs, features) = self.both_passes(old_inputs, inputs)
+            # One call, so that logit adjustment sees all labels. The factor keeps the scale of SARL's two terms.
+            terms["stream_and_replay"] = 2 * self.loss(
+                torch.cat([old_outputs, outputs]), torch.cat([old_labels, labels])
+            )
+            terms |= self.replay_terms(old_outputs, old_features, old_labels, old_logits)
+            if args.kd_weight:
+                target = self.averaged_net().train()(old_inputs)
+                terms["distillation"] = args.kd_weight * distillation(old_outputs, target, TEMPERATURE)
+        else:
+            outputs, features = self.net(inputs, returnt="both")
+            terms["stream"] = self.loss(outputs, labels)
+        terms |= self.stream_terms(inputs, outputs, features, labels, logits, after_warmup)
+
+        loss = descend(self, **terms)
+        self.buffer.add_data(examples=not_aug_inputs, labels=labels, logits=outputs.detach())
+        return loss
+
+    def both_passes(self, *batches: Tensor) -> list[Any]:
+        """The logits and the features of each batch."""
+        if not self.args.one_batch:
+            return passes(self.net, *batches, returnt="both")
+        sizes = [len(batch) for batch in batches]
+        outputs, features = self.net(torch.cat(batches), returnt="both")
+        return list(zip(outputs.split(sizes), features.split(sizes), strict=True))
+
+    def lr_factor(self, elapsed: int, length: int) -> float:
+        factor = super().lr_factor(elapsed, length)
+        return (1 if factor is None else factor) * (self.args.later_lr if self.current_task > 0 else 1)
+
+    def task_sums(self, dataset: Any) -> tuple[Tensor, Tensor]:
+        """One pass over the data allows no second look at a task, so the buffer's new classes then stand for it."""
+        if self.args.n_epochs > 1:
+            return super().task_sums(dataset)
+        images, labels, _ = self.buffer.get_all_data(self.transform)
+        new = ~self.old[labels]
+        with evaluating(self.net):
+            features = [self.net(part, returnt="features") for part in images[new].split(256)]
+        return self.class_sums(F.normalize(torch.cat(features)), labels[new])
