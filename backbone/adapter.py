@@ -20,16 +20,16 @@ USUAL_SIZES = ((32, 32), (224, 224))  # tried in turn when neither the module no
 class Adapted(MammothBackbone):
     """`classifier(body(resize(x)))`, where `body` gives one feature vector per image."""
 
-    def __init__(self, body: nn.Module, classifier: nn.Linear, resize: Resize | None = None) -> None:
+    def __init__(self, body: nn.Module, classifier: nn.Linear, resize: Resize | None = None, channels: int = 3) -> None:
         super().__init__()
         self.body, self.classifier, self.feature_dim = body, classifier, classifier.in_features
-        self.resize = resize
+        self.resize, self.channels = resize, channels
         self.channels_last = not any(map(_breaks_in_channels_last, body.modules()))
         self.frozen: list[str] = []  # the body's layers and tensors that `backbone.freezing` has fixed, by name
         self.cache: Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor] | None = None  # stands in for `extract`
 
     def forward(self, x: Tensor, returnt: str = "out", return_activations: bool = False) -> Any:
-        """Logits (`out`), `features`, `both`, or logits and a list that holds only the features (`full`)."""
+        """Logits (`out`), `features`, `both` (or `all`), or logits and a list that holds only the features (`full`)."""
         if returnt not in ("out", "features", "both", "full", "all"):
             raise ValueError(f"returnt must be out, features, both, full or all, not {returnt!r}")
         features = self.cache(x, self.extract) if self.cache else self.extract(x)
@@ -38,11 +38,11 @@ class Adapted(MammothBackbone):
         logits = self.classifier(features)
         if return_activations:
             return logits, {"feat": features}
-        return {"out": logits, "both": (logits, features)}.get(returnt, (logits, [features]))
+        return {"out": logits, "full": (logits, [features])}.get(returnt, (logits, features))
 
     def extract(self, x: Tensor) -> Tensor:
         """The features, computed by the body."""
-        x = self.resize(x) if self.resize else x
+        x = (self.resize(x) if self.resize else x).expand(-1, self.channels, -1, -1)  # grey may have to become RGB
         with autocast(x):
             features = self.body(x if self.channels_last else x.contiguous())
         if not isinstance(features, Tensor):
@@ -104,7 +104,7 @@ def split(module: nn.Module, size: Sequence[int] | None = None) -> Adapted:
     if not any(isinstance(layer, nn.Linear) for layer in module.modules()):
         raise Refusal(f"{problem}: it has none. Wrap it, as in nn.Sequential(module, nn.Flatten(), nn.Linear(...))")
     channels, sizes = (3, *(size or (0, 0)))[-3], [(side, side)] if side else [size[-2:]] if size else USUAL_SIZES
-    images, output, last = _trial(module.eval(), [(channels, *each) for each in sizes])
+    images, output, last = _trial(module.eval(), [(count, *each) for count in sorted({channels, 3}) for each in sizes])
     if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(images):
         found = f"the shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise Refusal(f"{problem}: for {len(images)} images it returns {found}, not one row of logits for each")
@@ -116,7 +116,7 @@ def split(module: nn.Module, size: Sequence[int] | None = None) -> Adapted:
         module.set_submodule(path, nn.Identity())
     if not _same(_attempt(module, images), features):
         raise Refusal(f"{problem}: its last linear layer is also used in another way")
-    net = Adapted(module, head, Resize(side) if side else None)
+    net = Adapted(module, head, Resize(side) if side else None, images.shape[1])
     if net.channels_last:  # which is faster, but fails where the module calls `view` on a feature map
         net.to(memory_format=torch.channels_last)
         net.channels_last = _attempt(module, images.contiguous(memory_format=torch.channels_last)) is not None

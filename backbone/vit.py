@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from backbone import MammothBackbone, register_backbone
 from backbone.ops import Activation, KWinners, Segments, autocast, by_segment
 from backbone.resizing import Resize
+from backbone.ResNet18 import as_rgb
 
 SMALL = {"width": 384, "depth": 12, "heads": 6}
 MLP_RATIO = 4
@@ -102,7 +103,7 @@ class VisionTransformer(MammothBackbone):
         """
         if returnt not in ("out", "features", "both", "full", "all"):
             raise ValueError(f"returnt must be out, features, both, full or all, not {returnt!r}")
-        x = self.resize(x)
+        x = as_rgb(self.resize(x))
         with autocast(x):
             patches = self.patch_embed(x).flatten(2).transpose(1, 2)
             hidden = self.drop(torch.cat([self.cls_token.expand(len(x), -1, -1), patches], 1) + self.pos_embed)
@@ -110,14 +111,14 @@ class VisionTransformer(MammothBackbone):
             for block in self.children():
                 if isinstance(block, Block):
                     hidden = block(hidden)
-                    tokens += [hidden] if returnt in ("full", "all") else []
+                    tokens += [hidden] if returnt == "full" else []
         features = self.norm(hidden[:, 0].to(x.dtype))
         if returnt == "features" and not return_activations:
             return features
         logits = by_segment(self.classifier, features, segments)
         if return_activations:
             return logits, {"feat": features}
-        return {"out": logits, "both": (logits, features)}.get(returnt, (logits, [*tokens, features]))
+        return {"out": logits, "full": (logits, [*tokens, features])}.get(returnt, (logits, features))
 
 
 def count_patches(image_size: int, patch_size: int) -> int:

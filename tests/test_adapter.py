@@ -78,6 +78,13 @@ def test_a_copy_is_independent_and_can_be_restored(make):
     assert not torch.allclose(second["net"](x), second["teacher"](x))
 
 
+def test_grey_images_reach_the_module_with_the_channels_that_it_takes():
+    grey, colour = nn.Sequential(nn.Flatten(), nn.Linear(81, 5)), small_resnet().eval()
+    x = torch.randn(2, 1, 9, 9)
+    assert_close(adapt(grey, 5, (1, 9, 9))(x), grey(x))
+    assert_close(adapt(colour, 5, (1, 9, 9)).eval()(x), colour(x.repeat(1, 3, 1, 1)))
+
+
 def twice():
     layer = nn.Linear(4, 4)
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 4), layer, layer)

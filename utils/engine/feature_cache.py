@@ -23,6 +23,7 @@ from tqdm import tqdm
 from backbone.adapter import Adapted
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Split
+from datasets.utils.transforms import DeNormalize
 from models.utils.training import evaluating
 from utils.atomic import replacing
 from utils.engine.checkpoint import weights_digest
@@ -36,21 +37,25 @@ CPU_BATCH = 8  # larger batches fall out of the processor's caches, and are slow
 class FeatureCache:
     """Knows images by their 8-bit pixels, whether they come from the stream, the buffer or the test set."""
 
-    __slots__ = ("denormalise", "features", "rows")  # no `__dict__`: checkpoints treat it as a constant
+    __slots__ = ("features", "mean", "rows", "std")  # no `__dict__`: checkpoints treat it as a constant
 
-    def __init__(self, denormalise: Callable[[Tensor], Tensor]) -> None:
-        self.denormalise = denormalise
+    def __init__(self, mean: list[float], std: list[float]) -> None:
+        self.mean, self.std = mean, std  # of the images that it is asked about
         self.rows: dict[bytes, int] = {}
         self.features = torch.empty(0)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FeatureCache":
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled empty: what it has gathered is no part of a model's state."""
+        return FeatureCache, (self.mean, self.std)
+
     def __call__(self, x: Tensor, extract: Callable[[Tensor], Tensor]) -> Tensor:
         """`extract(x)`, which is run only for unknown images."""
         if not self.rows or x.requires_grad or not len(x):
             return extract(x)
-        pixels = self.denormalise(x).mul_(255).round_().clamp_(0, 255).byte().permute(0, 2, 3, 1)
+        pixels = DeNormalize(self.mean, self.std)(x).mul_(255).round_().clamp_(0, 255).byte().permute(0, 2, 3, 1)
         rows = torch.tensor([self.rows.get(key, -1) for key in _keys(pixels.cpu().numpy())])
         features = self.features[rows].to(x)
         if (unknown := rows < 0).any():

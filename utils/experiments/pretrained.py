@@ -166,7 +166,7 @@ def starting_net(
     if last := getattr(args, "freeze", None):
         net = freeze(net, last, (len(dataset.layout.mean), *dataset.SIZE), saved=not _frozen_is_left_out(args))
         if last == "all" and not args.augment:
-            net.cache = FeatureCache(dataset.get_denormalization_transform())
+            net.cache = FeatureCache(dataset.layout.mean, dataset.layout.std)
     return net
 
 
