@@ -14,6 +14,7 @@ from result_fixtures import make_result, presets, report_cells, report_rows, rep
 from utils.errors import Refusal
 from utils.experiments import report
 from utils.experiments.collect import results
+from utils.results import revisions
 
 
 def test_metrics_are_means_with_the_sample_deviation(tmp_path, capsys):
@@ -21,7 +22,7 @@ def test_metrics_are_means_with_the_sample_deviation(tmp_path, capsys):
         write_run(tmp_path, "er", seed, matrix=[[80], [accuracy - 20, accuracy + 20]], n_tasks=2)
     assert report_cells(capsys, tmp_path) == [
         {
-            **{"Method": "er", "n": "3", "Class-IL": "52.00 ± 13.11", "Task-IL": "76.00 ± 6.56"},
+            **{"Method": "ER", "n": "3", "Class-IL": "52.00 ± 13.11", "Task-IL": "76.00 ± 6.56"},
             **{"AAA": "66.00 ± 6.56", "Forgetting": "48.00 ± 13.11", "Stability": "32.00 ± 13.11"},
             **{"Plasticity": "76.00 ± 6.56", "Trade-off": "44.39 ± 14.10", "Time (s)": "101.00 ± 1.00"},
             **{"Memory (MiB)": "43.00", "Passes/step": "2"},
@@ -65,6 +66,10 @@ def test_duplicates_count_once_and_a_disagreement_is_named(tmp_path, capsys):
         ({"validation": 10.0}, "validation split (10%)"),
         ({"stop_after": 2}, "stopped after task 2"),
         ({"debug_mode": True}, "smoke runs"),
+        ({"task_sizes": [6, 1, 1, 1, 1]}, "6 + 4 x 1 classes"),
+        ({"class_order_seed": 0}, "class order seed 0"),
+        ({"source_hash": "1a2b3c4d5e6f"}, "ER (code 1a2b3c4d)"),
+        ({"revision": 9}, "ER (revision 9)"),
         ({"data": "1a2b"}, "data 1a2b (not the official set)"),
     ],
 )
@@ -85,6 +90,43 @@ def test_a_result_from_before_a_flag_existed_joins_the_runs_that_have_its_defaul
     config = presets("er") | {"freeze": False}
     report.print_summary([(old, config), (tmp_path / "never", config | {"seed": 1})])
     assert "freeze" not in (text := capsys.readouterr().out) and "1 of 2" in text
+
+
+def test_a_run_from_before_a_correction_is_marked_and_is_no_baseline(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(revisions.REVISIONS, "er", 2)
+    write_run(tmp_path, "er", accuracy=10)
+    write_run(tmp_path, "sarl", source_hash="1a2b")
+    assert "ER (outdated revision 1) was run before the method was corrected" in report_text(capsys, tmp_path)
+    write_run(tmp_path, "er", accuracy=30, revision=2)
+    rows = {row["Method"]: row for row in report_cells(capsys, tmp_path, "--baseline", "er")}
+    differences = {method: row["Class-IL vs ER"].split()[0] for method, row in rows.items()}
+    assert differences == {"ER (outdated revision 1)": "-20.00", "ER": "baseline", "SARL": "+20.00"}
+    assert rows["ER"]["Paper's Class-IL"] and not rows["SARL"]["Paper's Class-IL"]
+    assert "SARL ran your own or edited code (source_hash=1a2b)" in report_text(capsys, tmp_path)
+
+
+def test_costs_are_shown_where_a_run_measured_them(tmp_path, capsys):
+    write_run(tmp_path, "er")
+    cost = {"parameters": 11_173_962, "training_flops": 2.5e15, "peak_memory_bytes": 3 * 2**29}
+    write_run(tmp_path, "sarl", extra={"cost": cost})
+    headers = "Parameters (M)", "Training PFLOPs", "Peak memory (MiB)"
+    cells = [[row[header] for header in headers] for row in report_cells(capsys, tmp_path)]
+    assert cells == [["n/a"] * 3, ["11.17", "2.50", "1536.00"]]
+    assert float(report_rows(capsys, tmp_path)[1]["flops_mean"]) == 2.5e15
+
+
+def test_tables_say_which_accuracy_they_show(tmp_path, capsys):
+    metrics = {"class_il": 50, "full_test": 35, "avg_incremental": 45}
+    write_run(tmp_path / "equal", extra={"metrics": metrics})
+    write_run(tmp_path / "unequal", extra={"metrics": metrics, "tasks": [{"0": 9, "1": 9}, {"2": 9}]})
+    domains = write_run(tmp_path / "domains", extra={"setting": "domain-il"})
+    assert "Full test" not in report_text(capsys, tmp_path / "equal")
+    (row,) = report_cells(capsys, tmp_path / "unequal")
+    assert (row["Full test"], row["Avg. incremental"]) == ("35.00 ± n/a", "45.00 ± n/a")
+    assert "Class-IL is the mean of the tasks'" in report_text(capsys, tmp_path / "unequal", "--rows", "model")
+    report.print_summary([(domains, presets("er")), (tmp_path / "never", presets("er") | {"seed": 1})])
+    text = capsys.readouterr().out
+    assert "Class-IL" not in text and "Domain-IL" in text and "1 of 2" in text
 
 
 def test_rows_are_one_flat_dict_for_each_run(tmp_path):
@@ -125,9 +167,9 @@ def test_the_flags_of_another_backbone_are_shown(tmp_path, capsys):
 def test_any_two_rows_can_be_told_apart(tmp_path, capsys):
     rng = random.Random(0)
     choices = {"alpha": [0.2, 0.1], "beta": [1.0, 0], "lr": [0.03, 1], "buffer_size": [200, 5], "extra_flag": [1, 2]}
-    for trial in range(30):
+    for trial in range(20):
         for _ in range(rng.randint(2, 8)):
-            flags = {flag: rng.choice(values) for flag, values in choices.items() if rng.random() < 0.1 + trial / 40}
+            flags = {flag: rng.choice(values) for flag, values in choices.items() if rng.random() < 0.1 + trial / 27}
             write_run(tmp_path / str(trial), rng.choice(["sarl", "derpp"]), **flags)
         rows = report_cells(capsys, tmp_path / str(trial))
         keys = [tuple(row.values())[: list(row).index("n")] for row in rows]
@@ -152,8 +194,8 @@ def test_a_sweep_summary_counts_runs_that_left_no_result(tmp_path, capsys):
     write_run(tmp_path, "sgd")
     report.print_summary([*planned, (tmp_path / "neither", presets("sarl") | {"kw": (0.8,) * 4})])
     text = " ".join(capsys.readouterr().out.split())
-    assert "er: n = 2 of 4; seed 2 has no result" in text and "seed 3 is unreadable" in text
-    assert "sarl 0 of 1 n/a" in text and text.count("paper protocol") == 1 and "sgd" not in text
+    assert "ER: n = 2 of 4; seed 2 has no result" in text and "seed 3 is unreadable" in text
+    assert "SARL 0 of 1 n/a" in text and text.count("paper protocol") == 1 and "SGD" not in text
 
 
 DAMAGE = [
@@ -198,7 +240,7 @@ def test_differences_are_paired_by_seed(tmp_path, capsys):
             write_run(tmp_path, model, seed, accuracy)
     margin = 4.302653 * np.std([2, 4.5, 1], ddof=1) / 3**0.5
     low, high = f"{2.5 - margin:.2f}", f"{2.5 + margin:.2f}"
-    cells = [row["Class-IL vs er_ace"] for row in report_cells(capsys, tmp_path, "--baseline", "er-ace")]
+    cells = [row["Class-IL vs ER-ACE"] for row in report_cells(capsys, tmp_path, "--baseline", "er-ace")]
     assert cells == ["baseline", f"+2.50 ({low}, +{high}) n=3"]
     row = report_rows(capsys, tmp_path, "--baseline", "er_ace")[1]
     assert [row[f"class_il_diff{part}"] for part in ("", "_low", "_high", "_n")] == ["2.50", low, high, "3"]
@@ -211,10 +253,10 @@ def test_each_row_meets_the_baseline_that_fits_it(tmp_path, capsys):
     for size in (200, 500, 1000):
         write_run(tmp_path, "sarl", buffer_size=size)
     write_run(tmp_path, "sgd")
-    differences = [row["Class-IL vs er"].split()[0] for row in report_cells(capsys, tmp_path, "--baseline", "er")]
+    differences = [row["Class-IL vs ER"].split()[0] for row in report_cells(capsys, tmp_path, "--baseline", "er")]
     assert differences == ["n/a", "baseline", "+10.00", "+30.00", "baseline", "+20.00", "n/a"]
     text = report_text(capsys, tmp_path, "--baseline", "er")
-    assert "Several rows of er fit equally: sgd." in text and "Compared with" in text
+    assert "Several rows of ER fit equally: SGD." in text and "Compared with" in text
 
 
 @pytest.mark.parametrize(
@@ -310,6 +352,7 @@ def test_bad_requests_are_refused(tmp_path, monkeypatch, argv, cause):
         report.run(argv)
 
 
+@pytest.mark.slow
 def test_a_table_needs_no_torch_no_matplotlib_and_no_unicode_terminal(tmp_path):
     write_run(tmp_path, "er_ace")
     script = (

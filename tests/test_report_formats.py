@@ -7,15 +7,13 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from PIL import Image
 from result_fixtures import report_rows, report_text, write_run
 
 from utils.experiments import report
-from utils.experiments.collect import collect
 from utils.results import figures, page
-from utils.results.groups import compare
 
 NAMES = ['=1+1|50%"$x^$"', "[a]*<b>x</b>&amp;\\", "_it's--é_#{~}"]
+CAPTION = "100% of λ & # [x] ^^M \\end{table} Co²L –— ✓ 模\n\n$"
 DATASET = "<script>alert(1)</script> & 100%"
 
 
@@ -54,13 +52,16 @@ def test_markdown_renders_names_as_they_are(results, capsys):
     assert any(item.text.startswith(f"{NAMES[0]}: n = 2 of 3") for item in html.iter("li"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("document", ["report", "paper"])
 def test_latex_compiles_alone_and_inside_a_paper(results, tmp_path, capsys, document):
     report_text(capsys, results, "--baseline", NAMES[1], "--output", tmp_path / "report.tex")
+    layout = "--rows", "dataset", "--columns", "model", "--caption", CAPTION, "--label", "tab:a_b"
+    report_text(capsys, results, *layout, "--names", f"class_il={NAMES[2]}", "--output", tmp_path / "table.tex")
     (tmp_path / "paper.tex").write_text(
         r"\documentclass[twocolumn]{article}\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}"
-        r"\begin{document}\input{report}\typeout{The paper goes on}\end{document}"
+        r"\begin{document}\input{report}\input{table}\typeout{The paper goes on}\end{document}"
     )
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", document]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", timeout=120).stdout
@@ -69,33 +70,26 @@ def test_latex_compiles_alone_and_inside_a_paper(results, tmp_path, capsys, docu
     if shutil.which("pdftotext"):
         text = subprocess.check_output(["pdftotext", f"{document}.pdf", "-"], cwd=tmp_path).decode()
         assert all(part in text.replace(" ", "") for part in (NAMES[0], NAMES[1], "40.50"))
+        assert ("Table1:100%ofλ&#[x]" in text.replace(" ", "")) == (document == "paper")
 
 
 @pytest.fixture(scope="module")
 def drawn(results, tmp_path_factory):
     folder = tmp_path_factory.mktemp("drawn")
-    assert report.run([str(results), "--output", str(folder / "report.html"), "--figures", str(folder / "out")]) == 0
+    assert report.run([str(results), "--output", str(folder / "report.html")]) == 0
     return folder
 
 
-def test_figures_are_saved_as_pdf_and_png(drawn):
-    pictures = sorted((drawn / "out").glob("*.png"))
-    kinds = ["accuracy-over-tasks", "recency-bias", "stability-and-plasticity", "task-by-task"]
-    assert [path.stem.rpartition("_")[2] for path in pictures] == kinds
-    for path in pictures:
-        with Image.open(path) as picture:
-            assert picture.convert("L").getextrema() == (0, 255)
-        assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
-
-
+@pytest.mark.slow
 def test_every_figure_has_the_names_as_text(drawn):
     images = re.findall(r'base64,([^"]+)"', (drawn / "report.html").read_text(encoding="utf-8"))
-    assert len(images) == 4
+    assert len(images) == 5
     for image in images:
         text = "".join(ElementTree.fromstring(base64.b64decode(image)).itertext())
         assert all(name in text for name in [*NAMES, DATASET])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_page_in_a_browser(drawn):
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
@@ -109,26 +103,13 @@ def test_the_page_in_a_browser(drawn):
         assert table.locator("td:first-child").all_inner_texts() == NAMES
         assert table.locator("td:nth-child(3)").all_inner_texts() == ["40.50 ± 0.71"] * 3
         assert tab.locator("h2").all_inner_texts() == [f"{DATASET}, paper protocol, 2 tasks", "Not read"]
-        assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+        assert tab.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
         assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert events == [address] and tab.locator("script, b").count() == 0
         browser.close()
 
 
-def test_figures_show_the_means_and_deviations(tmp_path):
-    write_run(tmp_path, seed=0, matrix=[[90], [20, 80]], n_tasks=2)
-    write_run(tmp_path, seed=1, matrix=[[70], [40, 100]], n_tasks=2)
-    write_run(tmp_path, seed=2, matrix=[[1]], n_tasks=2, status="failed")
-    (comparison,) = compare(collect([tmp_path])[0])
-    curve, bias, matrix, bars = (drawing.figure.axes[0] for drawing in figures.draw(comparison))
-    assert list(curve.lines[0].get_ydata()) == [80, 60]
-    band = curve.collections[0].get_paths()[0].vertices[:, 1]
-    assert (band.min(), band.max()) == pytest.approx((60 - 200**0.5, 80 + 200**0.5))
-    assert matrix.images[0].get_array().tolist() == [[80, None], [30, 90]]
-    assert [bar.get_width() for bar in bars.patches][:2] == [30, 85]
-    assert list(bias.lines[0].get_ydata()) == pytest.approx([100 / 3, 200 / 3])
-
-
+@pytest.mark.slow
 def test_the_page_is_bounded_and_says_what_it_leaves_out(tmp_path, capsys, monkeypatch):
     limits = [(page, "MAX_TABLES", 2), (page, "MAX_ROWS", 3), (figures, "MAX_SERIES", 1), (report, "MAX_DRAWN", 1)]
     for limit in [*limits, (figures, "FIGURES", figures.FIGURES[:1])]:

@@ -14,10 +14,10 @@ def test_a_log_and_its_twin_make_one_row_beside_ours(tmp_path, capsys):
         lines = [log_line(rows, "er-ace", seed, conf_jobnum=f"job{seed}") for seed in (0, 1)]
         write_log(tmp_path, "".join(lines), scenario, "er_ace")
     ours, theirs = report_cells(capsys, tmp_path)
-    assert (ours["Method"], ours["n"], theirs["Method"], theirs["n"]) == ("er_ace", "1", "er_ace (Mammoth)", "2")
+    assert (ours["Method"], ours["n"], theirs["Method"], theirs["n"]) == ("ER-ACE", "1", "ER-ACE (Mammoth)", "2")
     scores = [theirs[name] for name in ("Class-IL", "Task-IL", "AAA", "Forgetting", "Time (s)")]
     assert scores == ["65.00 ± 0.00", "90.00 ± 0.00", "77.50 ± 0.00", "40.00 ± 0.00", "n/a"]
-    assert report_cells(capsys, tmp_path, "--baseline", "er_ace")[1]["Class-IL vs er_ace"] == "baseline"
+    assert report_cells(capsys, tmp_path, "--baseline", "er_ace")[1]["Class-IL vs ER-ACE"] == "baseline"
     for half in ("class-il", "task-il"):
         (row,) = report_rows(capsys, tmp_path / half)
         assert (row["class_il_mean"], row["task_il_mean"]) == ("65.00", "90.00")
@@ -42,7 +42,7 @@ def test_a_log_out_of_its_folders_is_not_taken_for_class_il(tmp_path, capsys):
 def test_a_log_with_averages_alone(tmp_path, capsys):
     write_log(tmp_path, log_line([], raw="'accmean_task1': 90.0, 'accmean_task2': 70.0"), "domain-il")
     (row,) = report_cells(capsys, tmp_path)
-    assert (row["Accuracy"], row["AAA"], row["Forgetting"]) == ("70.00 ± n/a", "80.00 ± n/a", "n/a")
+    assert (row["Domain-IL"], row["AAA"], row["Forgetting"]) == ("70.00 ± n/a", "80.00 ± n/a", "n/a")
 
 
 def test_wrapped_arrays_windows_line_ends_and_a_class_order_for_each_seed(tmp_path, capsys):
@@ -96,5 +96,5 @@ def test_our_own_line_is_not_counted_beside_its_result(tmp_path, capsys):
     write_run(tmp_path / "ours", "derpp", n_tasks=2, extra={"run_id": "derpp-s0-1a2b"})
     for scenario in ("class-il", "task-il"):
         write_log(tmp_path, log_line(ROWS, sarl_run_id="derpp-s0-1a2b", conf_jobnum=None), scenario)
-    assert [row["Method"] for row in report_cells(capsys, tmp_path)] == ["derpp"]
-    assert [row["Method"] for row in report_cells(capsys, tmp_path / "class-il")] == ["derpp (logs.pyd)"]
+    assert [row["Method"] for row in report_cells(capsys, tmp_path)] == ["DER++"]
+    assert [row["Method"] for row in report_cells(capsys, tmp_path / "class-il")] == ["DER++ (logs.pyd)"]

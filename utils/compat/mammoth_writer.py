@@ -41,7 +41,7 @@ def write_csv(result: Result, output_dir: Path, experiment_id: str) -> None:
         if isinstance(report, dict) and report.keys() == set(SCENARIOS.values()):
             reports = [task.get(name, {}) for task in result["method"]]
             rows = {key: [r.get(key, [None] * t) for t, r in enumerate(reports, 1)] for key in SCENARIOS.values()}
-            nets[f"{experiment_id}_{name}"] = rows
+            nets[f"{experiment_id}_{name}"] = {**rows, "setting": result.get("setting")}
     for name, scores in nets.items():
         for scenario, matrix in _matrices(scores):
             folder = output_dir / "results" / scenario / config["dataset"] / config["model"] / name
@@ -54,7 +54,9 @@ def write_csv(result: Result, output_dir: Path, experiment_id: str) -> None:
 
 
 def _matrices(scores: Mapping[str, Any]) -> list[tuple[str, Matrix]]:
-    """GCIL has no Task-IL."""
+    """GCIL has no Task-IL, and Domain-IL has a folder of its own."""
+    if scores.get("setting") == "domain-il":
+        return [("domain-il", scores["class_il"])]
     return [(name, scores[key]) for name, key in SCENARIOS.items() if any(v is not None for v in scores[key][-1])]
 
 

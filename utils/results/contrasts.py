@@ -3,11 +3,12 @@
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from utils.results.groups import BENCHMARK_FLAGS, Group
-from utils.results.runs import Settings
+from utils.results.groups import BENCHMARK_FLAGS, SPLIT_FLAGS, Group
+from utils.results.runs import VERSION, Settings
 
 # Flags that mean the same for every method. Two methods' `alpha` have only the name in common.
 SHARED = ("buffer_size", "backbone", "num_filters", "n_epochs", "batch_size", "lr")
@@ -26,6 +27,15 @@ def shown(value: Hashable) -> str:
     if isinstance(value, int | float):
         return str(value + 0).removesuffix(".0")
     return "none" if value is None else str(value)
+
+
+def has_value(value: Hashable, text: str) -> bool:
+    """Whether a user's word means this value, as `1e-3` means 0.001 and `er-ace` means er_ace."""
+    word = {"true": "1", "false": "0"}.get(text.lower(), text)
+    with suppress(ValueError):
+        if float(word) == float(shown(value)):
+            return True
+    return word.lower().replace("-", "_") == shown(value).lower().replace("-", "_")
 
 
 def phrase(settings: Settings) -> str:
@@ -53,11 +63,11 @@ class Contrasts:
     def __init__(self, groups: Sequence[Group]) -> None:
         families = defaultdict(list)
         for group in groups:  # presets follow the buffer size, which is a column of its own
-            families[group.name, None if group.source else group.buffer_size].append(group)
+            families[group.title, None if group.source else group.buffer_size].append(group)
         self.own: dict[Group, Settings] = {}
         departures: dict[Group, Settings] = {}
         for family in families.values():
-            flags = [flag for flag in varying(family) if flag != "buffer_size"]
+            flags = [flag for flag in varying(family) if flag not in ("buffer_size", *VERSION)]
             usual = next((group.defaults for group in family if group.defaults), {})
             for group in family:
                 held = [flag for flag in flags if flag in group.settings or "backbone" not in group.changed]
@@ -69,7 +79,7 @@ class Contrasts:
         self.keys = ["buffer_size"] * self.buffers + ([] if self.folded else within)
         self.context = [flag for flag in SHARED if flag not in self.keys and _differs(flag, groups)]
 
-        told = {*IN_TITLE, *self.keys, *self.context}
+        told = {*IN_TITLE, *SPLIT_FLAGS, *VERSION, *self.keys, *self.context}
         flags = sorted({flag for group in groups for flag in group.changed} - told)
         alike = [flag for flag in flags if not _differs(flag, groups)]
         self.common = {flag: group.changed[flag] for flag in alike for group in groups if flag in group.changed}
@@ -82,7 +92,7 @@ class Contrasts:
     def label(self, group: Group) -> str:
         """A name for the row that no other row of the table has."""
         buffer = f"buffer {shown(group.buffer_size)}" if self.buffers and "buffer_size" in group.settings else ""
-        return ", ".join(filter(None, [group.name, buffer, phrase((self.folded or self.own)[group])]))
+        return ", ".join(filter(None, [group.title, buffer, phrase((self.folded or self.own)[group])]))
 
 
 def _least(things: list[T], score: Callable[[T], int]) -> list[T]:
@@ -97,6 +107,7 @@ class Baselines:
     def __init__(self, model: str, groups: Sequence[Group]) -> None:
         self.model = model
         self.rows = [group for group in groups if group.model == model and group.runs]
+        self.rows = _least(self.rows, lambda row: row.outdated and not row.source)
         self.flags = varying(self.rows) if self.rows else []
         self.candidates = cache(self._candidates)
 

@@ -1,13 +1,12 @@
 """The report as one HTML file that needs nothing else: no script, no font, no request."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from html import escape
 
 from utils.results.figures import Drawing
-from utils.results.formats import LEGEND, UNREAD
 from utils.results.plotting import rendered
-from utils.results.tables import Column, Table, printable
+from utils.results.tables import UNREAD, Column, Table, headings, printable, shared_legend
 
 MAX_TABLES = 50
 MAX_ROWS = 200
@@ -29,8 +28,9 @@ h2 { font-size: 1.15rem; margin-top: 2.5rem; }
 .scroll { overflow-x: auto; margin-bottom: 1rem; }
 table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums; white-space: nowrap; }
 th, td { padding: 0.3rem 0.6rem; text-align: left; background: #fff; }
-thead th { border-top: 2px solid; border-bottom: 1px solid; }
-tbody { border-bottom: 2px solid; }
+table { border-top: 2px solid; border-bottom: 2px solid; }
+tbody { border-top: 1px solid; }
+.heading { text-align: center; background: linear-gradient(#1c1c1c, #1c1c1c) bottom / calc(100% - 1rem) 1px no-repeat; }
 tbody tr:nth-child(even) > * { background: #f3f5f7; }
 tr > :first-child { position: sticky; left: 0; }
 .number { text-align: right; }
@@ -54,9 +54,13 @@ def _list(lines: Sequence[str]) -> str:
     return f'<ul class="notes">{items}</ul>' if items else ""
 
 
-def _row(tag: str, columns: Sequence[Column], cells: Iterable[str]) -> str:
-    starts = (f'<{tag} class="number">' if column.numeric else f"<{tag}>" for column in columns)
-    return f"<tr>{''.join(f'{start}{escape(cell)}</{tag}>' for start, cell in zip(starts, cells, strict=True))}</tr>"
+def _cell(tag: str, column: Column, text: str, bold: bool = False) -> str:
+    content = f"<strong>{escape(text)}</strong>" if bold else escape(text)
+    return f'<{tag} class="number">{content}</{tag}>' if column.numeric else f"<{tag}>{content}</{tag}>"
+
+
+def _heading(text: str, span: int) -> str:
+    return f'<th class="heading" colspan="{span}">{escape(text)}</th>' if text else f'<td colspan="{span}"></td>'
 
 
 def _figure(drawing: Drawing) -> str:
@@ -67,19 +71,24 @@ def _figure(drawing: Drawing) -> str:
     )
 
 
-def _panel(columns: Sequence[Column]) -> str:
-    header = _row("th", columns, (column.header for column in columns))
-    rows = zip(*(column.cells[:MAX_ROWS] for column in columns), strict=True)
-    body = "\n".join(_row("td", columns, row) for row in rows)
+def _panel(columns: Sequence[Column], breaks: frozenset[int]) -> str:
+    lines = ["".join(_heading(*span) for span in spans) for spans in headings(columns)]
+    lines.append("".join(_cell("th", column, column.header) for column in columns))
+    header = "".join(f"<tr>{line}</tr>" for line in lines)
+    body = "\n".join(
+        "</tbody><tbody>" * (row in breaks)
+        + f"<tr>{''.join(_cell('td', column, column.cells[row], row in column.best) for column in columns)}</tr>"
+        for row in range(min(len(columns[0].cells), MAX_ROWS))
+    )
     return f'<div class="scroll" tabindex="0"><table><thead>{header}</thead><tbody>\n{body}</tbody></table></div>'
 
 
 def _section(number: int, table: Table, drawings: Sequence[Drawing]) -> str:
     return "\n".join(
         [
-            f'<section id="table-{number}"><h2>{escape(table.title)}</h2>',
-            *map(_panel, table.panels(PANEL_WIDTH)),
-            _list([*_left_out(table.keys[0].cells, MAX_ROWS, "rows"), *table.notes]),
+            f'<section id="table-{number}"><h2>{escape(table.caption or table.title)}</h2>',
+            *(_panel(panel, table.breaks) for panel in table.panels(PANEL_WIDTH)),
+            _list([*_left_out(table.keys[0].cells, MAX_ROWS, "rows"), *table.small_print()]),
             f'<div class="figures">{"".join(map(_figure, drawings))}</div></section>',
         ]
     )
@@ -87,7 +96,7 @@ def _section(number: int, table: Table, drawings: Sequence[Drawing]) -> str:
 
 def as_html(tables: Sequence[Table], drawings: Sequence[Sequence[Drawing]], problems: Sequence[str]) -> str:
     """The page. `drawings` are the figures of the first tables, as many as were drawn."""
-    remarks = [LEGEND, *_left_out(tables, MAX_TABLES, "tables")]
+    remarks = [shared_legend(tables), *_left_out(tables, MAX_TABLES, "tables")]
     if len(drawings) < len(tables):
         remarks.append(f"Only the first {len(drawings)} tables have figures; name fewer folders to see the others'.")
     parts = [HEAD, f"<p>{escape(' '.join(remarks))}</p>"]

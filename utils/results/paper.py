@@ -45,9 +45,9 @@ def _cells() -> dict[tuple[Hashable, ...], list[Published]]:
 def published(group: Group) -> dict[str, Published]:
     """The paper's cells for this row by metric: none, unless it ran in full on the official data as the paper did."""
     benchmark = group.benchmark
-    if not (group.official and group.defaults) or benchmark.validation or benchmark.stop_after or benchmark.debug_mode:
+    if not (group.official and group.defaults) or benchmark.provisional or group.settings.get("source_hash"):
         return {}
-    changed = group.changed.keys() & group.defaults.keys()
+    changed = group.changed.keys() & group.defaults.keys() - {"revision"}
     return {
         cell.metric: cell
         for cell in _cells().get((benchmark.protocol, benchmark.dataset, group.model, group.buffer_size), ())

@@ -52,6 +52,8 @@ class Run:
     status: str = "finished"
     cost: dict[str, float | None] = field(default_factory=dict)
     flag_defaults: Settings = field(default_factory=dict)
+    full_curve: list[float | None] = field(default_factory=list)  # as `curve`, but over all test images
+    uneven: bool = False  # its tasks have different numbers of classes
 
     def with_later_flags(self, flag_defaults: Settings) -> "Run":
         """The run as a later release would record it: each flag that did not exist yet has its default."""
@@ -114,16 +116,17 @@ def _run(path: Path, result: Result) -> Run:
         amount = number(cost.get(key))
         values[name] = None if amount is None else amount / unit
     defaults = result.get("default_settings")
+    scenario: Settings = {"scenario": "domain-il"} if result.get("setting") == "domain-il" else {}
     return Run(
         place=str(path.parent),
-        settings=pooled_settings(config),
+        settings=pooled_settings(config) | scenario,
         seed=frozen(config.get("seed")),
         fault=_fault(result),
         values=values,
         matrix=matrix,
         curve=[mean(row) for row in matrix],
         task_probability=[number(share) for share in result.get("task_probability") or ()],
-        defaults=pooled_settings(defaults) if defaults else None,
+        defaults=pooled_settings(defaults) | scenario if defaults else None,
         data=str(environment.get("data_fingerprint") or ""),
         official=environment.get("official_data") is True,
         hardware=_hardware(environment),
@@ -131,6 +134,8 @@ def _run(path: Path, result: Result) -> Run:
         status=result["status"],
         cost={key: amount for key, amount in cost.items() if isinstance(amount, int | float)},
         flag_defaults=pooled_settings(result.get("flag_defaults") or {}),
+        full_curve=[number(accuracy) for accuracy in result.get("full_test") or ()],
+        uneven=len(set(map(len, result["tasks"]))) > 1,
     )
 
 

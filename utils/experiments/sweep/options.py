@@ -7,22 +7,24 @@ from collections.abc import Callable, Sequence
 
 from utils import flag_types as kind
 from utils.errors import Refusal, suggestion
+from utils.experiments.report_options import add_layout_args
+from utils.experiments.sweep.summary import layout_of
 from utils.experiments.sweep.sweep_file import shipped_names
 from utils.parser import Parser, underscored
-from utils.results.tables import METRICS
 
 SLURM_FLAGS = ("partition", "time", "mem", "gpus", "runs_per_job", "sbatch", "detach")
 DEFAULT_MINUTES = 240
 DESCRIPTION = """\
-Many runs, and their table. Launching again skips finished runs and resumes the others.
+Train many runs and print their table. The same command skips finished runs and resumes the others.
 
-  main.py sweep --model sarl derpp er_ace --dataset seq-cifar100 --seed 1 3 5
-  main.py sweep --model er --dataset seq-digits --grid lr=0.01,0.03,0.1 --validation
-  main.py sweep paper/table1 --model sarl --slurm --gpus 1
+Examples:
+  python main.py sweep --model sarl derpp er_ace --dataset seq-cifar100 --seed 1 3 5
+  python main.py sweep --model er --dataset seq-digits --grid lr=0.01,0.03,0.1 --validation
+  python main.py sweep paper/table1 --slurm --gpus 1 --output table1.tex
 
 --model, --dataset, --buffer_size and --seed take several values. Every other training flag (main.py --help) goes to
-the methods that have it. --dry_run lists the runs, --overwrite repeats them, and --validation picks each method's
-best point of the grid on held-out data and then runs that on the test set."""
+the methods that have it. --dry_run lists the runs, and --overwrite repeats them. --validation picks each method's
+best settings in the grid on held-out training data, and then scores those on the test set."""
 
 
 def _minutes(text: str) -> int:
@@ -44,17 +46,16 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
 def build_parser() -> Parser:
     parser = Parser(
         prog="main.py sweep",
-        usage="%(prog)s [FILE] [flags]",
+        usage=argparse.SUPPRESS,
         description=DESCRIPTION,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add, count = parser.add_argument, kind.whole(1, 1024)
-    add("file", nargs="?", metavar="FILE", help=f"a YAML file, which flags narrow, or: {', '.join(shipped_names())}")
+    add("file", nargs="?", metavar="FILE", help=f"a YAML file of runs, or one of ours: {', '.join(shipped_names())}")
     add("--grid", nargs="+", action="extend", default=[], metavar="NAME=A,B", help="try these values of a flag")
     add("--jobs", type=count, metavar="N", help="runs at once (default: one per GPU, or 1); on Slurm, jobs at once")
     add("--tune_metric", choices=["class_il", "task_il", "aaa"], help="what --validation maximises (default: class_il)")
-    add("--metrics", nargs="+", choices=list(METRICS), metavar="NAME", help="the table's columns, as in report")
-    add("--baseline", metavar="MODEL", help="add each row's difference from this method, paired by seed")
+    add_layout_args(parser.add_argument_group("the table, as in `report`").add_argument)
 
     add = parser.add_argument_group("Slurm").add_argument
     add("--slurm", action="store_true", help="submit one job array, and wait for it")
@@ -80,7 +81,8 @@ def parse_options(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, li
     for word in underscored(argv):
         flag, equals, value = word.partition("=")
         if word.startswith("--") and flag not in flags:
-            words = training[flag[2:]] = [value] if equals else []
+            earlier = training.get(flag[2:], []) if flag == "--models_dir" else []  # the one flag that adds up
+            words = training[flag[2:]] = [*earlier, *([value] if equals else [])]
         else:
             words = own if word.startswith("--") else words
             words.append(word)
@@ -91,6 +93,7 @@ def parse_options(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, li
     options = parser.parse(own)
     if not options.slurm and (given := [name for name in SLURM_FLAGS if getattr(options, name) is not None]):
         raise Refusal(f"--{given[0]} is for a cluster: add --slurm, or leave it out")
+    layout_of(options)  # a bad layout is refused before anything trains
     return options, training
 
 
@@ -98,7 +101,7 @@ def refuse_unknown(name: str, training_flags: set[str], where: str) -> None:
     """Refuse a flag that none of the sweep's runs has."""
     own = {flag[2:] for flag in build_parser().flags()}
     if name in own:
-        raise Refusal(f"{where}{name} is no training flag: type --{name} on the command line, with one value")
+        raise Refusal(f"{where}{name} is no training flag: give --{name} on the command line, with one value")
     hint = suggestion(f"--{name}", (f"--{flag}" for flag in training_flags | own))
     hint = hint if hint.startswith("did you mean") else "`main.py --model M --help` lists a method's flags"
     raise Refusal(f"{where}no method in this sweep has the flag --{name}: {hint}")

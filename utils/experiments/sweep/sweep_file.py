@@ -1,9 +1,11 @@
-"""Sweep files: flags for every run, a `grid`, and `runs`, a list of entries with flags and a grid of their own."""
+"""Sweep files: flags for every run, a `grid`, `runs` (entries with flags and a grid of their own) and a `report`."""
 
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from utils.errors import Refusal, suggestion
+from utils.experiments.report_options import from_mapping
 from utils.experiments.sweep.grid import AXES, Entry, Grid, Value, flag_name, narrowed, values_of, with_grid
 from utils.experiments.yaml_file import read_yaml
 
@@ -24,6 +26,13 @@ def read_sweep(name: str | None, typed: Entry) -> Grid:
     return Grid(entries, typed, written, name or "")
 
 
+def read_layout(name: str | None) -> Namespace:
+    """The flags of `report` in a sweep file's `report` section."""
+    content = None if name is None else read_yaml(_find(name))
+    section = content.get("report") if isinstance(content, dict) else None
+    return from_mapping(section or {}, f"{name}: `report`")
+
+
 def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         return path
@@ -38,6 +47,8 @@ def _read(path: Path) -> list[Entry]:
         runs = content.pop("runs", [{}]) if isinstance(content, dict) else [{}]
         if not isinstance(runs, list) or not 0 < len(runs) <= MAX_ENTRIES:
             raise Refusal(f"`runs` must be a list of 1 to {MAX_ENTRIES:,} entries, as in `- {{model: er, lr: 0.1}}`")
+        if isinstance(content, dict):
+            content.pop("report", None)
         common = _entry(content)
         return [common | _entry(entry) for entry in runs]
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""`--validation`: each method's best point of the grid, chosen on held-out training data, goes on to the test set."""
+"""`--validation`: each method's best settings are chosen on held-out training data, and then scored on the test set."""
 
 import dataclasses
 from argparse import Namespace
@@ -9,11 +9,21 @@ from statistics import fmean
 from utils.errors import Failure
 from utils.experiments.sweep.planning import Run, Setting, dataset_flags, phrase
 from utils.experiments.sweep.progress import result_in
-from utils.results.groups import BENCHMARK_FLAGS
+from utils.results.groups import Benchmark
 from utils.results.tables import SCORES, printable
 
 # These say what is measured, so no value of theirs is better than another. So do a dataset's own flags.
-UNTUNED = (*BENCHMARK_FLAGS, "model", "buffer_size", "class_il_over", "permute_classes", "joint", "base_path")
+UNTUNED = (
+    *Benchmark._fields,
+    "init_cls",
+    "increment",
+    "permute_classes",
+    "model",
+    "buffer_size",
+    "class_il_over",
+    "joint",
+    "base_path",
+)
 
 
 def contests(settings: Iterable[Setting]) -> list[list[Setting]]:

@@ -9,3 +9,18 @@ runs:
   - {model: sarl, alpha: 0, beta: 0, op_weight: 0}  # with L_SM
   - {model: sarl, alpha: 0, beta: 0}  # with both
   - {model: sarl}
+report:
+  rows: [model]
+  metrics: [class_il]
+  names:
+    sarl alpha=0 beta=0 op_weight=0 sm_weight=0: Sparsity
+    sarl alpha=0 beta=0 sm_weight=0: Sparsity + L_OP
+    sarl alpha=0 beta=0 op_weight=0: Sparsity + L_SM
+    sarl alpha=0 beta=0: Sparsity + L_OP + L_SM
+    sarl: Sparsity + L_OP + L_SM + L_FR (SARL)
+  order:
+    - er
+    - sarl alpha=0 beta=0 op_weight=0 sm_weight=0
+    - sarl alpha=0 beta=0 sm_weight=0
+    - sarl alpha=0 beta=0 op_weight=0
+    - sarl alpha=0 beta=0

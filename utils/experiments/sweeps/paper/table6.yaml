@@ -5,3 +5,7 @@ seed: [0, 1, 2]
 runs:
   - {model: [er, sarl], backbone: vit_small}
   - {model: sarl, backbone: vit_small_kwta}  # the paper does not say whether its ViT is sparse
+report:
+  rows: [backbone, buffer_size, model]
+  columns: [dataset]
+  metrics: [class_il, task_il]
