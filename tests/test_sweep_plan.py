@@ -123,7 +123,7 @@ def test_a_bad_sweep_is_refused_before_any_run_starts(sarl, tmp_path, flags, mes
         ("model: er\ngrid: {lr: 0.1}", "`grid` must map flags to lists"),
         ("model: er\nlr: {a: b}", "lr must be a value"),
         ("model: er\nlr_stpes: [3]", "did you mean --lr_steps?"),
-        ("model: er\nslurm: true", "type --slurm on the command line"),
+        ("model: er\nslurm: true", "give --slurm on the command line"),
         ("model: er\nn_epochs: 1\nn-epochs: 2", "n_epochs is given twice"),
         ("model: er\ngrid:\n" + "".join(f"  f{i}: [1, 2, 3]\n" for i in range(150)), "at most 10,000 runs"),
     ],
