@@ -114,7 +114,10 @@ def by_segment(module: nn.Module, x: Tensor, segments: Segments) -> Tensor:
 
 
 def k_winners(x: Tensor, k: int, relu: bool = True) -> Tensor:
-    """Zero what lies below the k-th largest value along dimension 1, or below 0 if `relu`. Ties stay."""
+    """Zero what lies below the k-th largest value along dimension 1, or below 0 if `relu`.
+
+    Ties stay. So does NaN, which takes no other value's place.
+    """
     if (kernels := _execution.kernels) and (out := kernels.k_winners(x, k, relu)) is not None:
         return out
     values = x.detach().movedim(1, -1)
@@ -129,7 +132,8 @@ def k_winners(x: Tensor, k: int, relu: bool = True) -> Tensor:
 
 
 def _kth_largest(values: Tensor, k: int) -> Tensor:
-    """Along the last dimension, approached from the nearer end."""
+    """Along the last dimension, approached from the nearer end. NaN is the lowest."""
+    values = values.nan_to_num(-torch.inf, torch.inf, -torch.inf)
     rank_from_below = values.shape[-1] - k + 1
     if k <= rank_from_below:
         return values.topk(k, sorted=False).values.amin(-1)

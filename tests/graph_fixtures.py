@@ -40,11 +40,12 @@ def register_small_net(monkeypatch):
 
 
 def awkward_maps(channels, dtype, device="cpu"):
-    """Channels-last, and among the pixels: all equal, all zero, both zeros, ties, infinities and subnormals."""
+    """Channels-last, and among the pixels: all equal, all zero, both zeros, ties, infinities, subnormals and NaN."""
     rows = torch.randn(18, channels, generator=torch.Generator().manual_seed(channels))
     rows[0], rows[1], rows[2], rows[3], rows[4] = 1.5, 0, -2, rows[3].abs(), -rows[4].abs()
     rows[5], rows[6], rows[7], rows[8] = rows[5] * 0, rows[6].round(), rows[7] / 100 + 1, rows[8] * 1e-39
     rows[9, 0], rows[10, -1], rows[11] = torch.inf, -torch.inf, rows[11].sign() * torch.inf
+    rows[12, 0], rows[13, 1:], rows[14, ::2] = torch.nan, torch.nan, -torch.nan
     return rows.view(2, 3, 3, channels).permute(0, 3, 1, 2).to(device, dtype)
 
 
@@ -52,7 +53,8 @@ def assert_plain_result(kernels, x, k, relu):
     x = x.detach().requires_grad_()
     gradient = torch.randn(x.shape).to(x)
     fast, plain = kernels.k_winners(x, k, relu), ops.k_winners(x, k, relu)
-    assert fast.equal(plain) and fast.movedim(1, -1).is_contiguous()
+    torch.testing.assert_close(fast, plain, rtol=0, atol=0, equal_nan=True)
+    assert fast.movedim(1, -1).is_contiguous()
     assert torch.autograd.grad(fast, x, gradient)[0].equal(torch.autograd.grad(plain, x, gradient)[0])
 
 

@@ -69,3 +69,11 @@ def assert_variance_survives_a_large_mean(kernels, device="cpu"):
     x, norm = maps(8, 8, 16, 16, device=device).detach() + 1000, nn.BatchNorm2d(8, momentum=1).to(device)
     kernels.normalise(x, norm, None, None, ops.Selection(None, False))
     assert_near([norm.running_var], [x.double().var((0, 2, 3))])
+
+
+def assert_nan_stays(kernels, device="cpu"):
+    x, norm = maps(2, 8, 2, 2, device=device).detach(), nn.BatchNorm2d(8).to(device).eval()
+    x[0, 3] = torch.nan
+    for selection, plain in (((None, True), norm(x).relu()), ((2, True), ops.k_winners(norm(x), 2))):
+        fast = kernels.normalise(x, norm, None, None, ops.Selection(*selection))
+        torch.testing.assert_close(fast, plain, equal_nan=True)

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from graph_fixtures import assert_plain_result, awkward_maps
 from kernel_fixtures import (
+    assert_nan_stays,
     assert_near,
     assert_plain_normalisation,
     assert_selects_among_rounded_values,
@@ -101,6 +103,15 @@ def test_the_vector_width_of_avx512_on_any_processor():
 
 def test_variance_survives_a_large_mean(kernels):
     assert_variance_survives_a_large_mean(kernels)
+
+
+@pytest.mark.parametrize("relu", [True, False])
+def test_nan_stays_and_takes_no_winners_place(kernels, relu):
+    row = torch.tensor([[torch.nan, 1, 2]])
+    torch.testing.assert_close(ops.k_winners(row, 1, relu), torch.tensor([[torch.nan, 0, 2]]), equal_nan=True)
+    for k in (1, 7, 20):
+        assert_plain_result(kernels, awkward_maps(20, torch.float32), k, relu)
+    assert_nan_stays(kernels)
 
 
 def small_net():
@@ -237,6 +248,13 @@ def test_parallel_starts_build_once_and_an_edit_builds_again(source):
     assert len(built) == 1
     source.write_text("int one() { return 2; }")
     assert build.build_library() != built.pop()[0]
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[:4096], lambda whole: bytes(len(whole))], ids=["cut", "zeroed"])
+def test_a_damaged_library_is_built_again(source, damage):
+    whole = (library := build.build_library()).read_bytes()
+    library.write_bytes(damage(whole))
+    assert build.build_library().read_bytes() == whole
 
 
 def test_a_failed_build_gives_the_compilers_message(source):

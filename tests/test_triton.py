@@ -4,6 +4,7 @@ import pytest
 import torch
 from graph_fixtures import assert_plain_result, awkward_maps
 from kernel_fixtures import (
+    assert_nan_stays,
     assert_plain_normalisation,
     assert_selects_among_rounded_values,
     assert_variance_survives_a_large_mean,
@@ -81,6 +82,29 @@ def test_values_and_gradients_equal_the_plain_path(kernels, channels, k, relu, d
     assert_plain_result(kernels, awkward_maps(channels, dtype), k, relu)
 
 
+def test_nan_stays_in_the_fused_kernel_too(kernels, few_programs):
+    assert_nan_stays(kernels)
+
+
+def test_no_program_is_annotated_with_what_python_310_cannot_compile():
+    values = [*vars(triton_kernels.programs).values(), *vars(triton_norm.programs).values()]
+    annotations = [f.fn.__annotations__ for f in values if isinstance(f, triton.JITFunction)]
+    assert len(annotations) > 10 and "typing." not in repr(annotations)
+
+
+def test_a_variant_that_does_not_compile_is_left_to_pytorch(monkeypatch):
+    def fail(*_, **__):
+        raise triton.OutOfResources(2, 1, "shared memory")
+
+    monkeypatch.setattr(triton.JITFunction, "run", fail)
+    monkeypatch.setattr(acceleration, "load_kernels", triton_kernels.TritonKernels)
+    x, norm = maps(4, 20, 2, 2), nn.BatchNorm2d(20)
+    with acceleration.accelerated(torch.device("cpu"), "fp32", fast=True) as path:
+        out = ops.conv_norm(x, nn.Identity(), norm, activation=ops.ReLU())
+    assert str(path) == "plain" and "shared memory" in path.fallbacks[0]
+    assert norm.num_batches_tracked == 1 and out.equal(norm(x).relu())
+
+
 def test_pixels_with_few_positive_values_need_no_search(kernels):
     x = torch.randn(1, 4, 4, 64).permute(0, 3, 1, 2)
     assert (x > 0).sum(1).max() < 58
@@ -93,11 +117,11 @@ def test_a_row_may_be_longer_than_a_program_holds(kernels, relu):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_nan_of_either_sign_stays(kernels, dtype):
+def test_nan_of_either_sign_stays_and_takes_no_place(kernels, dtype):
     x = torch.tensor([[torch.nan, -torch.nan, 3, 2, 1, -1]], dtype=dtype)
     x.view(triton_kernels.AS_INTEGERS[dtype])[0, 1] = -1
     out = kernels.k_winners(x, 3, True)[0]
-    assert out[:2].isnan().all() and out[2:].tolist() == [3, 0, 0, 0]
+    assert out[:2].isnan().all() and out[2:].tolist() == [3, 2, 1, 0]
 
 
 @pytest.fixture

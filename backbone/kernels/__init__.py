@@ -1,5 +1,7 @@
 """Compiled kernels for the backbones' operations. Put them to use with `backbone.ops.execution(kernels=...)`."""
 
+import os
+
 import torch
 
 from backbone.kernels.build import KernelsUnavailable, build_library
@@ -20,6 +22,8 @@ def load_kernels(device: torch.device, *, winograd: bool = True, fused_norm: boo
         return TritonKernels(device, fused_norm)
     if device.type != "cpu":
         raise KernelsUnavailable(f"there are no kernels for {device.type} devices")
+    if os.name != "posix":
+        raise KernelsUnavailable("there are no CPU kernels for Windows; under WSL there are")
     try:
         return CpuKernels(Library(build_library()), winograd, fused_norm)
     except OSError as error:

@@ -29,14 +29,27 @@ def build_library(extra_flags: Sequence[str] = ()) -> Path:
     key = hashlib.sha256(repr((command, macros, platform.libc_ver(), texts)).encode()).hexdigest()[:16]
 
     library = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sarl" / f"kernels-{key}.so"
-    if not library.exists():
+    if not _is_whole(library):
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_suffix(".lock")):
-            if not library.exists():
+            if not _is_whole(library):
                 partial = library.with_suffix(".partial")
                 _run([*command, "-shared", *map(str, units), "-o", str(partial)])
+                library.with_suffix(".sha256").write_bytes(_digest(partial))
                 partial.replace(library)
     return library
+
+
+def _is_whole(library: Path) -> bool:
+    """Loading a damaged library would kill the process, with no message."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _digest(library)
+    except FileNotFoundError:
+        return False
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
 
 def _run(command: list[str]) -> str:

@@ -4,24 +4,24 @@ Each direction takes three launches: sums over parts of each segment, their tota
 atomically, so results repeat. The segments end at the rows `first`, `second` and `rows`.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
-from backbone.kernels.triton_programs import keys_of, kth_key
+from backbone.kernels.triton_programs import LOWEST, keys_of, kth_key
 
 VARYING = ["first", "second", "rows", "parts", "k"]  # no compilation depends on the batch
 
 
 @triton.jit
-def _bounds(segment: tl.tensor, first: tl.tensor, second: tl.tensor, rows: tl.tensor) -> Any:
+def _bounds(segment: tl.tensor, first: tl.tensor, second: tl.tensor, rows: tl.tensor) -> tuple[tl.tensor, ...]:
     start = tl.where(segment == 0, 0, tl.where(segment == 1, first, second))
     return start, tl.where(segment == 0, first, tl.where(segment == 1, second, rows))
 
 
 @triton.jit
-def _tile(top: tl.tensor, end: tl.tensor, channel: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr) -> Any:
+def _tile(
+    top: tl.tensor, end: tl.tensor, channel: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """The places of these channels in the rows from `top`, and which of them exist."""
     row = top + tl.arange(0, ROWS)[:, None]
     # Four values at a time, whatever their type: threads then hold the same places of every tensor.
@@ -29,12 +29,12 @@ def _tile(top: tl.tensor, end: tl.tensor, channel: tl.tensor, channels: tl.tenso
 
 
 @triton.jit
-def _floats(pointer: tl.tensor, inside: tl.tensor) -> Any:
+def _floats(pointer: tl.tensor, inside: tl.tensor) -> tl.tensor:
     return tl.load(pointer, mask=inside, other=0).to(tl.float32)
 
 
 @triton.jit
-def _passed(dy: tl.tensor, won: tl.tensor, place: tl.tensor, inside: tl.tensor) -> Any:
+def _passed(dy: tl.tensor, won: tl.tensor, place: tl.tensor, inside: tl.tensor) -> tl.tensor:
     """The gradient behind the activation."""
     gradient = _floats(dy + place, inside)
     if won is not None:
@@ -86,7 +86,7 @@ def sum_parts(
 @triton.jit
 def _totals(
     sums: tl.tensor, segment: tl.tensor, parts: tl.tensor, channel: tl.tensor, channels: tl.tensor, PARTS: tl.constexpr
-) -> Any:
+) -> tuple[tl.tensor, ...]:
     part = tl.arange(0, PARTS)[:, None]
     own = sums + (segment * parts + part) * 2 * channels + channel[None, :]
     inside = (part < parts) & (channel[None, :] < channels)
@@ -171,6 +171,7 @@ def normalise(
             stays = keys > 0
         else:  # the rows are whole, so nothing more is loaded
             stays = keys >= kth_key(keys, x, place, inside, k, BLOCK, RELU, BITS, ROWS, BLOCK)[:, None]
+        stays = stays | (keys == LOWEST)  # NaN
         y = tl.where(stays, y, 0.0)
         if won is not None:
             tl.store(won + place, stays.to(tl.int8), mask=inside)

@@ -1,19 +1,20 @@
-"""k-WTA in Triton. The programs see floats as integers of the same width, so they cannot round."""
+"""k-WTA in Triton. The programs see floats as integers of the same width, so they cannot round.
 
-from typing import Any
+Triton reads annotations as code, and on Python 3.10 it refuses those from `typing`.
+"""
 
 import triton
 import triton.language as tl
 
-LOWEST = tl.constexpr(-(2**31))  # below the key of any float
+LOWEST = tl.constexpr(-(2**31))  # below the key of any number
 
 
 @triton.jit
-def keys_of(bits: tl.tensor, inside: tl.tensor, BITS: tl.constexpr) -> Any:
-    """Integers that are ordered as the floats with these bits are. Both zeros have the key 0, and NaN is on top."""
+def keys_of(bits: tl.tensor, inside: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    """Integers that are ordered as the floats with these bits are. Both zeros have the key 0, and NaN has LOWEST."""
     magnitude = bits & ((1 << (BITS - 1)) - 1)
-    negative = (bits < 0) & (magnitude <= (0xFF << (BITS - 9)))
-    return tl.where(inside, tl.where(negative, -magnitude, magnitude), LOWEST)
+    is_number = magnitude <= (0xFF << (BITS - 9))
+    return tl.where(inside & is_number, tl.where(bits < 0, -magnitude, magnitude), LOWEST)
 
 
 @triton.jit
@@ -25,7 +26,7 @@ def _load(
     CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
     BITS: tl.constexpr,
-) -> Any:
+) -> tuple[tl.tensor, ...]:
     """A block's bits and keys, where they lie, and which of them exist."""
     channel = start + tl.arange(0, BLOCK)[None, :]
     place, inside = row * CHANNELS + channel, is_row & (channel < CHANNELS)
@@ -43,7 +44,7 @@ def _count(
     CHANNELS: tl.constexpr,
     BLOCK: tl.constexpr,
     BITS: tl.constexpr,
-) -> Any:
+) -> tl.tensor:
     """How many of each row's keys reach its `level`. `keys` are the first block's, which stay in registers."""
     reached = (keys >= level[:, None]).to(tl.int32)
     for start in range(BLOCK, CHANNELS, BLOCK):
@@ -64,7 +65,7 @@ def kth_key(
     BITS: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-) -> Any:
+) -> tl.tensor:
     """The highest level that k keys of each row reach, and at least 0 if `RELU`: found bit by bit, the sign first."""
     threshold = tl.zeros((ROWS,), tl.int32)
     if RELU:  # count first: with fewer than k positive values in each row, it is 0
@@ -102,7 +103,7 @@ def select(
     threshold = kth_key(keys, x, row, is_row, k, CHANNELS, RELU, BITS, ROWS, BLOCK)
     for start in range(0, CHANNELS, BLOCK):
         bits, own_keys, place, inside = _load(x, row, is_row, start, CHANNELS, BLOCK, BITS)
-        stays = own_keys >= threshold[:, None]
+        stays = (own_keys >= threshold[:, None]) | (own_keys == LOWEST)
         tl.store(out + place, tl.where(stays, bits, 0).to(out.dtype.element_ty), mask=inside)
         tl.store(won + place, stays.to(tl.int8), mask=inside)
 
