@@ -10,8 +10,10 @@ def samples(first, count):
     return (n % 256).view(-1, 1, 1, 1).expand(-1, 3, 2, 2) / 255, n, n[:, None].float().expand(-1, 4)
 
 
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
 @pytest.mark.parametrize("capacity", [1, 3, 20, 500])
-def test_a_batch_equals_offering_its_samples_one_by_one(capacity):
+def test_a_batch_equals_offering_its_samples_one_by_one(capacity, as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", not as_on_a_gpu, raising=False)
     buffer, literal, offered = Buffer(capacity), [], 0
     for seed, count in enumerate([1, 7, 32, 2, 64, 32]):
         torch.manual_seed(seed)

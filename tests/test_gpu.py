@@ -129,7 +129,12 @@ def test_a_resumed_run_equals_the_straight_one(sarl):
     assert_same_run(straight, sarl.train(*flags, "--loadcheck", first.folder, results="resumed"))
 
 
-def test_a_checkpoint_goes_on_on_a_cpu(sarl):
+def test_deterministic_runs_repeat_bit_for_bit(sarl, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    assert_same_run(*(sarl.train(SMALL, "--model sarl --deterministic", results=name) for name in ("first", "again")))
+
+
+def test_a_checkpoint_resumes_on_a_cpu(sarl):
     flags = SMALL, "--model derpp --optimizer adam --lr 0.001"
     first = sarl.train(*flags, "--stop_after 1")
     assert len(sarl.train(*flags, "--device cpu --loadcheck", first.folder, results="cpu").result["class_il"]) == 2

@@ -12,10 +12,17 @@ Transform = Callable[[Tensor], Tensor] | None
 FIELDS = ("examples", "labels", "logits", "task_labels", "true_labels")
 
 
+def _kept_samples(seen: int, count: int, capacity: int) -> dict[int, int]:
+    """Which of `count` samples each slot takes: the n-th takes slot n while there is room, then one drawn from 0..n."""
+    draws = torch.randint(2**62, (count,), device="cpu").tolist()
+    slots = (n if n < capacity else draw % (n + 1) for n, draw in enumerate(draws, seen))
+    return {slot: sample for sample, slot in enumerate(slots) if slot < capacity}
+
+
 class Buffer(nn.Module):
     """A uniform sample of all that was offered. Images go in and come out as floats in [0, 1], and are kept as uint8.
 
-    Once it is full, offering and drawing have fixed shapes and read nothing back to the host.
+    On a GPU, once it is full, offering and drawing have fixed shapes and read nothing back to the host.
     Each store has one spare row, which takes the writes of the samples that are not kept.
     """
 
@@ -77,17 +84,18 @@ class Buffer(nn.Module):
     ) -> None:
         """Offer a batch, with the outcome of offering its samples one by one."""
         given = dict(zip(FIELDS, (examples, labels, logits, task_labels, true_labels), strict=True)) | further
-        rows = {name: values.to(self.device)[: len(examples)] for name, values in given.items() if values is not None}
-        rows["examples"] = self._compact(rows["examples"])
-        slots = self._reservoir_slots(len(examples))
-        for name, values in rows.items():
-            if name not in self.fields:
-                self._add_field(name, values)
-            store = self._store(name)
-            store[slots] = values.to(store.dtype)
-            store[-1].zero_()
-        self.seen += len(examples)
-        self.filled = min(self.filled + len(examples), self.buffer_size)
+        rows, count = {name: values for name, values in given.items() if values is not None}, len(examples)
+        seen = self.seen
+        if seen.is_cpu or seen.is_mps:  # mps lacks some of the integer operations of `_reservoir_slots`
+            kept = _kept_samples(int(seen), count, self.buffer_size)
+            if kept or any(name not in self.fields for name in rows):
+                slots, chosen = torch.tensor([[*kept], [*kept.values()]], dtype=torch.long)
+                self._write(slots, {name: values[chosen] for name, values in rows.items()})
+        else:
+            self._write(self._reservoir_slots(count), {name: values[:count] for name, values in rows.items()})
+        seen.add_(count)
+        if not self.is_full():
+            self.filled = min(self.filled + count, self.buffer_size)
 
     def get_data(
         self, size: int, transform: Transform = None, return_index: bool = False, device: Any = None
@@ -110,7 +118,7 @@ class Buffer(nn.Module):
         return (transform(examples) if transform else examples, *others)
 
     def _reservoir_slots(self, count: int) -> Tensor:
-        """The n-th sample takes slot n while there is room, and later a slot drawn from 0..n, if that exists."""
+        """`_kept_samples` with fixed shapes: each sample's slot, which is the spare row if it is not kept."""
         order, spare = torch.arange(count, device=self.device), self.buffer_size
         n = self.seen + order
         drawn = torch.randint(2**62, (count,), device=self.device) % (n + 1)
@@ -118,6 +126,16 @@ class Buffer(nn.Module):
         # Indexed writes to one slot have no order on a GPU, so all but the last go to the spare row.
         last = slots.new_zeros(spare + 1).scatter_reduce(0, slots, order, "amax")
         return torch.where(last[slots] == order, slots, spare)
+
+    def _write(self, slots: Tensor, rows: dict[str, Tensor]) -> None:
+        rows = {name: values.to(self.device) for name, values in rows.items()}
+        rows["examples"] = self._compact(rows["examples"])
+        for name, values in rows.items():
+            if name not in self.fields:
+                self._add_field(name, values)
+            store = self._store(name)
+            store[slots] = values.to(store.dtype)
+            store[-1].zero_()
 
     def _store(self, name: str) -> Tensor:
         return getattr(self, f"stored_{name}")
