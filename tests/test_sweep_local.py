@@ -115,7 +115,7 @@ def test_a_live_run_is_waited_for_and_not_started_twice(sarl, started):
 
     threading.Thread(target=finish_after_the_other, daemon=True).start()
     done = sweep(sarl, "--model sgd --seed 1 2")
-    assert done.status == 0 and values(started, "seed") == ["2"] and "seed=1: live elsewhere" in done.err
+    assert done.status == 0 and values(started, "seed") == ["2"] and "seed=1: already running elsewhere" in done.err
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_a_preempted_job_requeues_and_is_not_submitted_twice(sarl, cluster, tmp_
     (folder,) = wait_until(lambda: in_training(tmp_path / "results"))
     cluster("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
     followed = sarl("sweep", command)
-    assert followed.status == 0 and "1 run(s) are live" in followed.err and "Submitted" not in followed.err
+    assert followed.status == 0 and "1 run(s) are already queued" in followed.err and "Submitted" not in followed.err
     assert "Stopped in task" in log(folder) and "Resuming from" in log(folder)
 
 

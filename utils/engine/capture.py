@@ -124,7 +124,7 @@ def _uncounted(model: ContinualModel) -> Iterator[None]:
 def capturable_optimisers(model: ContinualModel) -> Callable[[], AbstractContextManager[None]]:
     """A context in which optimisers such as Adam count their steps on the device.
 
-    The setting does not last, as a checkpoint that held it could not go on on a CPU.
+    The setting does not last, as a checkpoint that held it could not be resumed on a CPU.
     """
     held = reachable(model, skip=(model.dataset, model.dataset.train_loader, *cost.networks(model)))
     optimisers = [o for o in held if isinstance(o, torch.optim.Optimizer) and o.defaults.get("capturable") is False]

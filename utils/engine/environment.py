@@ -48,7 +48,7 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    named = re.search(r"model name\s*: (.*)", info.read_text("utf-8", "replace")) if info.exists() else None
     return named[1] if named else platform.processor() or platform.machine()
 
 

@@ -111,7 +111,7 @@ def _clear(runs: Sequence[Run]) -> None:
     """`--overwrite` acts once, here. Workers never get it, or a requeued job would start again from nothing."""
     queue = Queue()
     if live := [run for run in runs if queue.is_live(run.folder)]:
-        raise Refusal(f"--overwrite cannot repeat {live[0].name}, which is live in {live[0].folder}: stop it first")
+        raise Refusal(f"--overwrite cannot repeat {live[0].name}, which is running in {live[0].folder}: stop it first")
     for run in runs:
         run.words = [*(word for word in run.words if word.partition("=")[0] != "--overwrite"), "--overwrite=0"]
         with run_folder.claimed(run.folder):

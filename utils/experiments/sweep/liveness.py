@@ -58,7 +58,7 @@ class Queue:
     def job_of(self, folder: Path) -> Job | None:
         if not (ticket := folder / TICKET_FILE).exists():
             return None
-        array, _, index = ticket.read_text(errors="replace").strip().partition(" ")
+        array, _, index = ticket.read_text("utf-8", "replace").strip().partition(" ")
         if array not in self._arrays or time.monotonic() - self._arrays[array][0] >= SQUEUE_SECONDS:
             self._arrays[array] = time.monotonic(), _jobs(array)
         return self._arrays[array][1].get(index)
@@ -74,7 +74,7 @@ def _jobs(array: str) -> dict[str, Job]:
     answer = subprocess.run(command, capture_output=True, text=True, check=False)
     if answer.returncode:
         raise Refusal(
-            f"squeue cannot tell whether the jobs named {array} are live ({answer.stderr.strip()}): "
+            f"squeue cannot tell whether the jobs named {array} are running ({answer.stderr.strip()}): "
             f"try again or, if they have ended, delete {TICKET_FILE} in their runs' folders"
         )
     rows = [row for row in map(str.split, answer.stdout.splitlines()) if len(row) == 3]

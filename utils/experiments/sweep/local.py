@@ -63,7 +63,7 @@ class Local:
                     if queue.is_live(run.folder) or not self._begin(run, active, progress):
                         waiting.append(run)
                         if run not in elsewhere:
-                            say(f"{run.name}: live elsewhere, so it is not started twice")
+                            say(f"{run.name}: already running elsewhere, so it is not started twice")
                         elsewhere.add(run)
                 progress.show({entry.run: f"running on {entry.device}" for entry in active})
                 time.sleep(IDLE_SECONDS if waiting and len(active) < self.jobs else BUSY_SECONDS)
@@ -78,7 +78,7 @@ class Local:
                 return None
             say(f"Stopping: {len(active)} run(s) are saving. Ctrl-C again ends them at once.")
             stop(entry.worker for entry in active)
-        say("Stopped. The same command, without any --overwrite, goes on from here.")
+        say("Stopped. The same command, without any --overwrite, resumes the sweep.")
         return 128 + request.signal
 
     def _begin(self, run: Run, active: list[Active], progress: Progress) -> bool:

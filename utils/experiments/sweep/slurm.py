@@ -1,4 +1,4 @@
-"""Runs as one Slurm job array, submitted through submitit. The jobs go on without the sweep."""
+"""Runs as one Slurm job array, submitted through submitit. The jobs continue without the sweep."""
 
 import importlib.util
 import json
@@ -52,12 +52,12 @@ class Slurm:
                 queue = Queue()
                 live = {run for run in runs if queue.is_live(run.folder)}
                 if live:
-                    say(f"{len(live)} run(s) are live already, and are not submitted again.")
+                    say(f"{len(live)} run(s) are already queued or running, and are not submitted again.")
                 new = [run for run in runs if run not in live and not is_finished(run)]
                 ids = self._submit(new) if new else {}
             if not self.options.detach and _follow(runs, ids, progress, request):
                 return None
-        say("The jobs go on. The same command, without any --overwrite, follows them and prints the table.")
+        say("The jobs keep running. The same command, without any --overwrite, follows them and prints the table.")
         if arrays := sorted({job.partition("_")[0] for job in ids.values()}):
             say(f"To end them: scancel {' '.join(arrays)}")
         return 128 + request.signal if request.signal else 0

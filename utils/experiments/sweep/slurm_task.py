@@ -15,9 +15,9 @@ from utils.errors import Failure
 from utils.experiments.sweep.worker import Worker, stop
 
 FLAG = "--as_slurm_task"
-TIME_IS_UP = signal.SIGUSR2
+TIME_IS_UP = getattr(signal, "SIGUSR2", signal.SIGTERM)  # Windows, which has no Slurm, imports this file too
 WARNING_SECONDS = 90  # before the time limit
-SAVING_SECONDS = 25  # after these, the run goes on from its last periodic checkpoint
+SAVING_SECONDS = 25  # after these, the run resumes from its last periodic checkpoint
 MAX_REQUEUES = 100
 STOPPED = (None, -signal.SIGTERM, 128 + signal.SIGTERM)
 

@@ -15,7 +15,12 @@ MAIN = [sys.executable, str(Path(__file__).resolve().parents[3] / "main.py")]
 LOG_FILE = "log.txt"
 HEADING = "=== "
 # Waits on a pipe that only the sweep holds open, so that even after `kill -9` of the sweep the run saves and stops.
-GUARD = 'read _; kill "$0"'
+GUARD = """
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.stdin.read()
+os.kill(int(sys.argv[1]), signal.SIGTERM)
+"""
 
 
 class Worker:
@@ -25,14 +30,15 @@ class Worker:
         self.folder, command = folder, [*MAIN, *words]
         begin_log(folder, shlex.join(command))
         with (folder / LOG_FILE).open("ab") as log:
-            environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+            environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:surrogateescape"}
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
-        self._guard = subprocess.Popen(["/bin/sh", "-c", GUARD, str(self.process.pid)], stdin=subprocess.PIPE)
+        guard = [sys.executable, "-I", "-S", "-c", GUARD, str(self.process.pid)]
+        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
     def status(self) -> int | None:
         """The exit status, once there is one."""
         if self.process.poll() is not None and self._guard.stdin and not self._guard.stdin.closed:
-            self._guard.kill()
+            self._guard.terminate()
             self._guard.communicate()
             if (number := -self.process.returncode) > 0:
                 _append(self.folder, f"ended by signal {number} ({signal.strsignal(number)})")
@@ -40,7 +46,8 @@ class Worker:
 
     def close(self) -> None:
         """End the run at once, if it has not ended."""
-        self.process.kill()
+        if self.process.poll() is None:
+            self.process.kill()
         self.process.wait()
         self.status()
 
@@ -48,8 +55,9 @@ class Worker:
 def stop(workers: Iterable[Worker], patience: float = float("inf")) -> None:
     """Ask the runs to save and stop, and wait until they have, or for `patience` seconds."""
     workers, start = list(workers), time.monotonic()
-    for worker in workers:
-        worker.process.terminate()
+    if sys.platform != "win32":  # there it would kill them unsaved, and the console has sent them Ctrl-C as well
+        for worker in workers:
+            worker.process.terminate()
     while None in [worker.status() for worker in workers] and time.monotonic() - start < patience:
         time.sleep(0.05)
 
@@ -72,5 +80,5 @@ def latest_lines(folder: Path) -> list[str]:
     """What the latest attempt has printed."""
     if not (path := folder / LOG_FILE).exists():
         return []
-    lines = path.read_text(errors="replace").rpartition(f"\n{HEADING}")[2].splitlines()[1:]
+    lines = path.read_text("utf-8", "replace").rpartition(f"\n{HEADING}")[2].splitlines()[1:]
     return [line.strip() for line in lines if line.strip()]
