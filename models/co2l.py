@@ -46,6 +46,11 @@ class Co2l(RehearsalModel):
     NAME = "co2l"
     COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # the anchors are the new classes
     CAPTURABLE = True
+    REFUSED_SWITCHES = {
+        "augment": "it makes views of its own",
+        "average_weights": "its head is fitted to the features of the net that trains",
+        "logit_adjustment": "its steps have no cross-entropy",
+    }
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:

@@ -21,6 +21,7 @@ class Der(RehearsalModel):
 
     NAME = "der"
     CAPTURABLE = True
+    REFUSED_SWITCHES = {"readout": "its buffer holds no labels"}
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:

@@ -49,6 +49,7 @@ class Dri(RehearsalModel):
     NAME = "dri"
     COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # only new classes get exemplars
     CAPTURABLE = True
+    REFUSED_SWITCHES = {"logit_adjustment": "its steps have no cross-entropy"}
     class_means: Tensor
     stored: Tensor  # whether a class is in the buffer
 
@@ -79,7 +80,8 @@ class Dri(RehearsalModel):
         self.embedding = nn.Linear(self.net.feature_dim, self.args.embedding_dim)
         self.old_net: Any = None
         self.old_embedding: Any = None
-        self.gan = Imagination(self.args.gan_width, self.dataset.SIZE, self.device) if self.args.GAN else None
+        size, channels = self.dataset.SIZE, self.dataset.layout.channels
+        self.gan = Imagination(self.args.gan_width, size, self.device, channels) if self.args.GAN else None
         self.register_buffer("class_means", torch.zeros(self.num_classes, self.args.embedding_dim))
         self.register_buffer("stored", torch.zeros(self.num_classes, dtype=torch.bool))
 

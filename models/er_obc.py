@@ -33,6 +33,7 @@ class ErObc(RehearsalModel):
 
     NAME = "er_obc"
     CAPTURABLE = True
+    REFUSED_SWITCHES = {"logit_adjustment": "its output head already corrects the bias toward recent classes"}
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:

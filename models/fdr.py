@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from models.utils.rehearsal import RehearsalModel
-from models.utils.task_memory import random_samples, room, share_per_task, too_few_slots
+from models.utils.task_memory import keep_first_of_each, random_samples, room, share_per_task, too_few_slots
 from models.utils.training import descend
 from utils.flag_types import non_negative_float
 
@@ -31,6 +31,7 @@ class Fdr(RehearsalModel):
 
     NAME = "fdr"
     CAPTURABLE = True
+    REFUSED_SWITCHES = {"readout": "its buffer holds no labels"}
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
@@ -67,8 +68,4 @@ class Fdr(RehearsalModel):
 
     def shrink_old_tasks(self, share: int) -> None:
         """Each keeps its first `share` entries."""
-        if not self.buffer.is_empty():
-            raw, logits, tasks = self.buffer.get_all_data()
-            kept = torch.cat([(tasks == task).nonzero()[:share, 0] for task in range(self.current_task)])
-            self.buffer.empty()
-            self.buffer.add_data(raw[kept], logits=logits[kept], task_labels=tasks[kept])
+        keep_first_of_each(self.buffer, "task_labels", share)

@@ -72,7 +72,7 @@ class Gcr(RehearsalModel):
             directions = F.normalize(third)
             contrast = supervised_contrastive(directions @ directions.T / TEMPERATURE, y3.repeat(2))
             terms["replay_logits"] = args.alpha * w1 @ (first - z1).square().mean(1)
-            terms["replay"] = args.beta * w2 @ F.cross_entropy(second, y2, reduction="none")
+            terms["replay"] = args.beta * w2 @ self.loss(second, y2, reduction="none")
             terms["contrastive"] = args.gamma * w3.repeat(2) @ contrast
         loss = descend(self, stream=self.loss(outputs, labels), **terms)
 

@@ -39,6 +39,7 @@ class Ocm(RehearsalModel):
     NAME = "ocm"
     COMPATIBILITY = ["class-il", "task-il", "general-continual"]  # the frozen net is distilled on the old classes
     CAPTURABLE = True
+    REFUSED_SWITCHES = {"augment": "it makes views of its own"}
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:

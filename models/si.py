@@ -26,6 +26,7 @@ class Si(ContinualModel):
 
     NAME = "si"
     CAPTURABLE = True
+    REFUSED_SWITCHES = {"optimizer": "its importances assume a step along the gradient"}
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:

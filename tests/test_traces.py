@@ -1,8 +1,15 @@
 """Whole runs against the weights that the original authors' code reaches on a small problem with no randomness.
 
-fixtures/traces.json was recorded in float64 from the SARL release (sarl, sarl_online, clser) and from Mammoth's tags
-neurips2020 (gem, agem) and tpami2023 (the rest), on the images and initial weights made below. A batch is the whole
-task, a replay batch is the whole filled buffer, and nothing is augmented, so the order of samples cannot matter.
+fixtures/traces.json was recorded in float64 from the SARL release (sarl, sarl_online, clser), from MIR's authors' code
+(mir) and from Mammoth's tags neurips2020 (gem, agem) and tpami2023 (the rest), on the images and initial weights made
+below. A batch is the whole task, a replay batch is the whole filled buffer, and nothing is augmented, so the order of
+samples cannot matter. Of a matrix, the sums of its rows are kept. Where a method still draws or departs by design:
+
+- bic: both sides hold out the images that `held_out_by_content` names.
+- lucir: both cosine classifiers start from the linear one's weights.
+- xder: a task has two steps. The first always revises the stored logits, and the task's end overwrites the second's.
+- gdumb: no CutMix, and only the last net, which starts from the initial weights.
+- mir: every old entry is a candidate. The running statistics, which the original's scoring moves, are not compared.
 """
 
 import json
@@ -14,6 +21,7 @@ import pytest
 import torch
 
 from backbone.ResNet18 import resnet18
+from models.bic import Bic
 
 PROBLEM = json.loads((Path(__file__).parent / "fixtures" / "traces.json").read_text())
 
@@ -34,8 +42,16 @@ def initial_weights():
     return weights
 
 
+def held_out_by_content(model, data):
+    """The buffer's images whose pixels add up to a multiple of 3, and as many of the darkest new ones."""
+    new, old = data.data.sum((1, 2, 3)).tensor_split([-len(model.buffer)])
+    return torch.cat([new.argsort().argsort() < (old % 3 == 0).sum(), old % 3 == 0])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEM["traces"])
-def test_weights_agree_with_the_original_code(sarl, tmp_path, name):
+def test_weights_agree_with_the_original_code(sarl, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(Bic, "draw_held_out", held_out_by_content)
     for batch, pixels, labels in zip(range(1, 6), *(np.split(array, 5) for array in images()), strict=True):
         content = pickle.dumps({"data": pixels.reshape(6, -1), "labels": labels.tolist()})
         (tmp_path / f"data_batch_{batch}").write_bytes(content)
@@ -48,4 +64,5 @@ def test_weights_agree_with_the_original_code(sarl, tmp_path, name):
         (path,) = (tmp_path / "kept").glob(f"*_{task}.pt")
         weights = torch.load(path, weights_only=True)["model"]
         for key, values in expected.items():
-            assert weights[f"net.{key}"].tolist() == pytest.approx(values, abs=1e-8, rel=0), (task, key)
+            found = weights[key if key in weights else f"net.{key}"]
+            assert found.reshape(len(found), -1).sum(1).tolist() == pytest.approx(values, abs=1e-8, rel=0), (task, key)

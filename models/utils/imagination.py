@@ -43,9 +43,9 @@ def encoder(channels: int, widths: Sequence[int], depth: int, norm: Norm) -> nn.
 class Generator(nn.Module):
     """A U-Net from an image in [-1, 1] and noise to another image."""
 
-    def __init__(self, widths: Sequence[int], size: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], size: Sequence[int], channels: int = 3) -> None:
         super().__init__()
-        self.encoder = encoder(3, widths, 3, nn.BatchNorm2d)
+        self.encoder = encoder(channels, widths, 3, nn.BatchNorm2d)
         self.projections, self.decoder, below = nn.ModuleList(), nn.ModuleList(), 0
         for level, noise_channels in zip(range(len(widths), 0, -1), (*NOISE_CHANNELS, 0), strict=True):
             rows, columns = (-(-side // 2**level) for side in size)
@@ -54,7 +54,7 @@ class Generator(nn.Module):
             width = widths[level - 1]
             self.decoder.append(DenseBlock(below + width + noise_channels, width, 3, nn.BatchNorm2d))
             below = width
-        self.output = nn.Sequential(layer(below, below, nn.BatchNorm2d), nn.Conv2d(below, 3, 3, 1, 1), nn.Tanh())
+        self.output = nn.Sequential(layer(below, below, nn.BatchNorm2d), nn.Conv2d(below, channels, 3, 1, 1), nn.Tanh())
 
     def forward(self, x: Tensor) -> Tensor:
         noise, maps = torch.randn(len(x), NOISE, device=x.device), [x]
@@ -72,9 +72,9 @@ class Generator(nn.Module):
 class Critic(nn.Module):
     """A score for how well a second image passes as one of the first's class. No sample affects another's score."""
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], channels: int = 3) -> None:
         super().__init__()
-        self.encoder = encoder(6, widths, 5, lambda channels: nn.GroupNorm(1, channels))  # LayerNorm over a whole map
+        self.encoder = encoder(2 * channels, widths, 5, lambda width: nn.GroupNorm(1, width))  # LayerNorm over a map
         hidden = 8 * widths[-1]
         self.score = nn.Sequential(nn.Linear(widths[-1], hidden), nn.LeakyReLU(SLOPE), nn.Linear(hidden, 1))
 
@@ -85,10 +85,10 @@ class Critic(nn.Module):
 class Imagination(nn.Module):
     """A Wasserstein GAN with gradient penalty, whose training goes on from task to task. Images are in [0, 1]."""
 
-    def __init__(self, width: int, size: Sequence[int], device: torch.device) -> None:
+    def __init__(self, width: int, size: Sequence[int], device: torch.device, channels: int = 3) -> None:
         super().__init__()
         widths = (width, width, 2 * width, 2 * width)
-        self.generator, self.critic = Generator(widths, size).to(device), Critic(widths).to(device)
+        self.generator, self.critic = Generator(widths, size, channels).to(device), Critic(widths, channels).to(device)
         self.generator_opt, self.critic_opt = (
             torch.optim.Adam(net.parameters(), lr=1e-4, betas=(0.0, 0.9)) for net in (self.generator, self.critic)
         )

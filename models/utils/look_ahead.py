@@ -28,6 +28,10 @@ class LookAheadModel(RehearsalModel):
     """A subclass defines `query_loss` and `meta_update`. The optimiser, with `--lr`, trains the step sizes."""
 
     COMPATIBILITY = ["class-il", "task-il"]  # the inner loop needs a task's own logits
+    REFUSED_SWITCHES = {
+        "optimizer": "its optimiser trains step sizes, not weights",
+        "logit_adjustment": "each of its cross-entropies covers only some of the classes",
+    }
 
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from models.utils.exemplars import rows_by_class
 from utils.buffer import Buffer
 
 
@@ -18,6 +19,15 @@ def share_per_task(buffer: Buffer, n_tasks: int) -> int:
 def room(buffer: Buffer, wanted: int) -> int:
     """As many of the `wanted` samples as fit without replacing any."""
     return min(wanted, buffer.buffer_size - len(buffer))
+
+
+def keep_first_of_each(buffer: Buffer, field: str, count: int) -> None:
+    """Shrink the buffer to the first `count` entries of each class (`labels`) or of each task (`task_labels`)."""
+    if not buffer.is_empty():
+        stored = dict(zip(buffer.fields, buffer.get_all_data(), strict=True))
+        kept = torch.cat([rows[:count] for rows in rows_by_class(stored[field])])
+        buffer.empty()
+        buffer.add_data(**{name: values[kept] for name, values in stored.items()})
 
 
 def random_samples(dataset: Any, count: int) -> tuple[Tensor, ...]:
