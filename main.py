@@ -13,6 +13,7 @@ Commands:
   main.py analyze RUN ...                 figures of what a net has learned
   main.py evaluate CHECKPOINT             score a checkpoint
   main.py predict CHECKPOINT IMAGES       classify image files
+  main.py learn RUN --data_dir FOLDER     teach a finished run new classes
   main.py list                            the methods, datasets and backbones
 
 Each takes --help. With --model and --dataset, --help adds their own flags.
@@ -21,9 +22,10 @@ Each takes --help. With --model and --dataset, --help adds their own flags.
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
-from utils.errors import Refusal, suggestion
+from utils.errors import CodeError, Refusal, suggestion
 
 COMMANDS = {
     "sweep": "utils.experiments.sweep",
@@ -31,6 +33,7 @@ COMMANDS = {
     "analyze": "utils.experiments.analyze",
     "evaluate": "utils.experiments.evaluate",
     "predict": "utils.experiments.predict",
+    "learn": "utils.experiments.learn",
     "list": "utils.experiments.listing",
 }
 
@@ -50,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except Refusal as refusal:
+        if isinstance(refusal, CodeError):
+            traceback.print_exception(refusal.__cause__)
         print(f"error: {' '.join(str(refusal).splitlines())}", file=sys.stderr)
         return refusal.status
     except KeyboardInterrupt:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from data_fixtures import write_cifar, write_image_folder, write_tiny_imagenet
+from data_fixtures import write_cifar, write_domains, write_image_folder, write_mnist, write_tiny_imagenet
 from runs import Runner
 
 torch.set_num_threads(1)
@@ -21,6 +21,8 @@ def small_data(tmp_path_factory):
     write_cifar(base, 100, 2, 1)
     write_tiny_imagenet(base, 1, 1)
     write_image_folder(base / "pictures")
+    write_mnist(base, 8, 2)
+    write_domains(base / "domains")
     return base
 
 

@@ -48,7 +48,7 @@ def test_hooks_come_in_order_and_exemplars_join_the_next_task(sarl):
     second = ["task 1: classes 2-4, 24", "epoch 0", "epoch 1", "kept [2, 2, 2, 2]"]
     assert outcome.result["method"][-1]["calls"][:10] == ["2 a task", *first, *second]
     assert [epoch["steps"] for epoch in outcome.result["epochs"]] == [2, 2, 3, 3]
-    assert "herded.py uses `.view`" in outcome.err
+    assert outcome.result["method"][-1]["calls"].count("epoch 0") == 2
 
 
 def test_a_file_of_2020_keeps_its_optimiser_and_counter_and_its_second_net_is_scored(sarl, tmp_path):
@@ -107,7 +107,9 @@ def test_a_file_that_needs_more_is_named_and_breaks_no_other(sarl, edited, old, 
 
 
 def test_what_is_missed_only_in_training_is_named_too(sarl, edited):
-    outcome = sarl.attempt(*edited("scores = self.net(inputs)", "scores = self.net(self.dataset.get_prompts())"))
+    outcome = sarl.attempt(
+        *edited("scores = self.net(inputs)", "scores = self.net(self.dataset.get_prompts(self.cpt))")
+    )
     assert outcome.status == 1 and "get_prompts" in outcome.err and "Traceback" not in outcome.err
 
 

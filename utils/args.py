@@ -3,19 +3,22 @@
 from argparse import ArgumentParser, ArgumentTypeError
 
 from utils import flag_types as kind
+from utils.parser import Repeatable
 
 __all__ = ["ArgumentParser", "add_experiment_args", "add_management_args", "add_rehearsal_args"]
 
 MAX_BUFFER_SIZE = 10_000_000
 MAX_EPOCHS = 100_000
+PROTOCOLS = ["paper", "mammoth", "online"]
 READOUTS = ["linear", "ncm", "lda", "mix"]
 SWITCH: dict = {"type": kind.boolean, "nargs": "?", "const": True, "metavar": "0|1"}
 
 
 def _percent(text: str) -> float | None:
-    """A percentage, or a fraction if below 1. Zero is no validation."""
-    value = kind.number(float, "a percentage below 100", lambda x: 0 <= x < 100)(text)
-    return round(100 * value if value < 1 else value, 9) or None
+    """A percentage; without its sign, a value below 1 is a fraction. Zero is no validation."""
+    digits = str(text).strip().removesuffix("%")
+    value = kind.number(float, "a percentage below 100", lambda x: 0 <= x < 100)(digits)
+    return round(100 * value if value < 1 and digits == str(text).strip() else value, 9) or None
 
 
 def _augmentation(text: str) -> bool | str:
@@ -31,7 +34,12 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--model", help="the method; `main.py list` names them")
     add("--dataset", help="the benchmark; `main.py list` names them")
     add("--backbone", default="resnet18", help="the net; any method takes any backbone")
-    add("--protocol", default="paper", choices=["paper", "mammoth", "online"], help="whose experiment is meant")
+    add(
+        "--protocol",
+        default="paper",
+        choices=PROTOCOLS,
+        help="the experimental set-up: the SARL paper's, Mammoth's, or one-pass online",
+    )
     add("--seed", type=kind.whole(0, 2**32 - 1), default=0, help="decides weights, class order, batches and draws")
     add("--n_tasks", type=kind.whole(1, 10_000), help="how many tasks the classes are split into")
     add("--task_sizes", type=kind.positive_int, nargs="+", metavar="N", help="the number of classes in each task")
@@ -89,7 +97,8 @@ def add_rehearsal_args(parser: ArgumentParser) -> None:
 def add_management_args(parser: ArgumentParser) -> None:
     """The flags for where and how a run takes place."""
     add = parser.add_argument_group("files").add_argument
-    add("--config", metavar="YAML", help="a file of flags; typed flags beat it")
+    add("--config", metavar="YAML", help="a file of flags, which command-line flags override")
+    add("--models_dir", action=Repeatable, metavar="DIR", help="a folder of your own files; may be repeated")
     add("--base_path", default="./data/", help="where the datasets are")
     add("--results_path", default="results/", help="where run folders go; if relative, under --base_path")
     add("--cache_path", default="cache/", help="where decoded images go; if relative, under --base_path")
@@ -98,7 +107,7 @@ def add_management_args(parser: ArgumentParser) -> None:
     add("--savecheck", choices=["last", "task"], help="also keep the latest task's checkpoint, or every task's")
     add("--checkpoint_path", default="./checkpoints/", help="where --savecheck writes")
     add("--ckpt_name", help="a prefix for the files of --savecheck")
-    add("--loadcheck", metavar="FILE", help="a checkpoint to go on from, or a backbone's weights to start with")
+    add("--loadcheck", metavar="FILE", help="a checkpoint to resume, or a backbone's weights to start with")
 
     add = parser.add_argument_group("execution").add_argument
     add("--device", default="auto", help="cpu, cuda, cuda:1, 1, mps; auto is the best one present")

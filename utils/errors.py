@@ -17,6 +17,10 @@ class Failure(Refusal):
     status = 1
 
 
+class CodeError(Refusal):
+    """The user's own code raised an error before training. The command line prints that error's traceback too."""
+
+
 def notice(message: str) -> None:
     """Tell the user something that they should know, on stderr."""
     print(f"warning: {message}", file=sys.stderr, flush=True)
@@ -25,5 +29,5 @@ def notice(message: str) -> None:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """'did you mean X?' for the known word nearest to a mistyped one, or else the list of known words."""
     names = sorted(known)
-    close = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
+    close = difflib.get_close_matches(word.lower().replace("++", "pp"), names, n=1, cutoff=0.6)
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"

@@ -31,10 +31,10 @@ MOVED = {
     "utils.engine.foreign.construction": ["utils.compat.construction", "utils.experiments.building"],
     "utils.engine.foreign.hidden_state": ["utils.engine.hidden_state"],
     "utils.engine.foreign.importer": ["utils.plugins.importer"],
-    "utils.engine.foreign.missing": ["utils.compat.missing", "utils.plugins.importer"],
+    "utils.engine.foreign.missing": ["utils.compat.missing"],
     "utils.engine.foreign.sources": ["utils.plugins.sources"],
     "utils.engine.run": ["utils.experiments.execution"],
-    "utils.engine.upstream_files": ["utils.compat.upstream_files", "utils.experiments.execution"],
+    "utils.engine.upstream_files": ["utils.compat.upstream_files", "utils.experiments.weights"],
 }
 
 

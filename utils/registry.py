@@ -9,8 +9,8 @@ T = TypeVar("T")
 
 
 def name_key(name: str) -> str:
-    """Names match whatever their case, and `-` equals `_`."""
-    return name.lower().replace("-", "_")
+    """Names match whatever their case, `-` equals `_`, and DER++ is derpp."""
+    return name.lower().replace("-", "_").replace("++", "pp")
 
 
 class Registry(Generic[T]):
@@ -20,6 +20,9 @@ class Registry(Generic[T]):
         self._kind = kind
         self._populate: Callable[[], None] | None = populate
         self._entries: dict[str, tuple[str, T]] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.names())
 
     def add(self, name: str, entry: T) -> None:
         """Add an entry, in place of any of the same name."""

@@ -35,9 +35,12 @@ class MammothView(ContinualDataset):
 
     @property
     def test_loaders(self) -> list[Loader]:
-        """One for each task so far."""
-        loaders = [self.test_loader_of_task(task) for task in range(self.last_task + 1)]
-        return [HostLoader(loader.dataset, loader.batch_size) for loader in loaders]
+        return [HostLoader(loader.dataset, loader.batch_size) for loader in super().test_loaders]
+
+    @property
+    def i(self) -> int:
+        """How many classes have been handed out so far."""
+        return self.layout.seen_after(self.last_task)
 
     @property
     def last_task(self) -> int:
@@ -85,6 +88,12 @@ def view_of(dataset: ContinualDataset) -> MammothView:
     view: Any = copy.copy(dataset)
     view.__class__ = type(type(dataset).__name__, (MammothView, type(dataset)), {"__module__": __name__})
     return view
+
+
+def evaluate_tasks(model: Any, dataset: MammothView, last: bool = False) -> tuple[list[Any], list[Any]]:
+    """Mammoth's `utils.training.evaluate`. With `last`, only the current task is scored."""
+    class_il, task_il = dataset.evaluate(model)
+    return (class_il[-1:], task_il[-1:]) if last else (class_il, task_il)
 
 
 def get_dataset(args: ModelArgs) -> MammothView:

@@ -50,6 +50,14 @@ class Buffer2020(MammothBuffer):
         return self.get_data_by_index(torch.arange(self.buffer_size, device=self.device), transform, device)
 
 
+def reservoir(num_seen_examples: int, buffer_size: int) -> int:
+    """The slot of the next sample in a reservoir, or -1 if it is not kept."""
+    if num_seen_examples < buffer_size:
+        return num_seen_examples
+    slot = int(np.random.randint(num_seen_examples + 1))
+    return slot if slot < buffer_size else -1
+
+
 def icarl_replay(model: Any, dataset: Any, val_set_split: float = 0) -> None:
     """From the second task on, add the buffer's images to the task's.
 

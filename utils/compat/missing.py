@@ -1,14 +1,11 @@
-"""Telling the user what a foreign file needs, in place of a traceback."""
+"""Telling the user which part of Mammoth a file needs, in place of a traceback."""
 
-import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from utils.errors import Refusal
-
-OUR_PACKAGES = ("utils", "models", "datasets", "backbone")
-MODULE_PREFIX = "models.foreign_"  # of the modules that foreign files run as
+from utils.errors import CodeError, Refusal
+from utils.plugins.code import absent_package, place_of
 
 
 class Missing(ImportError):
@@ -19,20 +16,16 @@ def lack(error: BaseException) -> str | None:
     """What is not there, if that is what the error says."""
     if isinstance(error, Missing):
         return f"{error}, which sarl does not provide (see docs/mammoth.md)"
-    if isinstance(error, ModuleNotFoundError):
-        return f"the package {error.name}, which is not installed"
-    if isinstance(error, AttributeError) and error.name:
-        owner = type(error.obj)
-        if owner.__module__.startswith("sarl."):
-            return f"{owner.__name__}.{error.name}, which neither the file nor sarl provides (see docs/mammoth.md)"
-    return None
+    if isinstance(error, AttributeError) and error.name and type(error.obj).__module__.startswith("sarl."):
+        return (
+            f"{type(error.obj).__name__}.{error.name}, which neither the file nor sarl provides (see docs/mammoth.md)"
+        )
+    return absent_package(error)
 
 
 def describe(error: BaseException, files: Collection[Path]) -> str:
     """One line: the deepest place in `files` that the error passed, and what went wrong there."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) in files]
-    place = f"{frames[-1].filename} line {frames[-1].lineno}" if frames else next(iter(files))
-    needed = lack(error)
+    needed, place = lack(error), place_of(error, files)
     return f"{place} needs {needed}" if needed else f"{place} raises {type(error).__name__}: {error}"
 
 
@@ -44,4 +37,4 @@ def refusing(files: Collection[Path]) -> Iterator[None]:
     except Refusal:
         raise
     except (Exception, SystemExit) as error:
-        raise Refusal(describe(error, files)) from error
+        raise (Refusal if lack(error) else CodeError)(describe(error, files)) from error

@@ -54,6 +54,7 @@ class MammothModel(AdaptedModel):
     compute_offsets = get_offsets
 
     def meta_begin_task(self, dataset: Any) -> None:
+        self.net.train()
         self.n_remaining_classes = self.num_classes - dataset.get_offsets()[1]
         super().meta_begin_task(dataset)
 
@@ -80,6 +81,7 @@ class Model2020(AdaptedModel):
 
     def meta_begin_task(self, dataset: Any) -> None:
         self.task_iteration = 0
+        self.net.train()
         self.begin_task(dataset)
         if hasattr(task := dataset.train_loader.dataset, "logits"):
             task.add_extra_return_field("logits", task.logits)

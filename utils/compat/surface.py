@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from backbone.ResNet18 import ResNet
 from datasets.utils.transforms import DeNormalize
 from utils.compat import benchmark, buffer, mammoth_dataset
 from utils.compat.model_bases import MammothModel, Model2020
@@ -35,7 +36,10 @@ def surface(interface: str, text: str) -> dict[str, dict[str, Any]]:
             "Buffer": buffer.Buffer2020 if old else buffer.MammothBuffer,
             "fill_buffer": buffer.fill_buffer,
             "icarl_replay": buffer.icarl_replay,
+            "reservoir": buffer.reservoir,
         },
+        "utils.training": {"evaluate": benchmark.evaluate_tasks},
+        "backbone.ResNet18": {"resnet18": resnet18},
         "utils.conf": {
             "warn_once": warn_once,
             "create_seeded_dataloader": create_seeded_dataloader,
@@ -55,6 +59,11 @@ def surface(interface: str, text: str) -> dict[str, dict[str, Any]]:
     if "cuda.synchronize" in text and not torch.cuda.is_available():  # LUCIR calls it on any device
         names |= {"torch": {}, "torch.cuda": {"synchronize": lambda device=None: None}}
     return names
+
+
+def resnet18(nclasses: int | None = None, nf: int = 64, **ours: Any) -> ResNet:
+    """With the parameter names of any version of Mammoth."""
+    return ResNet(**{"num_classes": nclasses, "num_filters": nf} | ours)
 
 
 def _with_slices(params: Parameters, flat: Tensor, sizes: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -74,7 +74,6 @@ VIT_DATASETS = {"seq_cifar10_vit": "seq-cifar10", "seq_cifar100_vit": "seq-cifar
 def add_upstream_args(parser: argparse.ArgumentParser) -> None:
     """Those that act with no flag of ours to stand for. None affects a run's outcome."""
     add = parser.add_argument_group("Mammoth and the SARL release (docs/mammoth.md has their other flags)").add_argument
-    add("--models_dir", metavar="DIR", help="a folder of model, dataset and backbone files; its methods beat ours")
     add("--disable_log", **SWITCH, default=False, help="write no logs.pyd")
     add("--csv_log", **SWITCH, default=False, help="write mean_accs.csv and task_performance.txt under --output_dir")
     add("--save_model", **SWITCH, default=False, help="write the backbone's final weights under --output_dir")

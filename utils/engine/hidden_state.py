@@ -1,9 +1,10 @@
-"""State that foreign code keeps where a checkpoint does not look. Once it changes, a run says it cannot resume."""
+"""State that a method keeps where a checkpoint does not look. Once it changes, the run says that it cannot resume."""
 
 import inspect
 import pickle
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -11,9 +12,6 @@ import numpy as np
 import torch
 
 from utils.engine.state import StateKeeper, Unsaveable
-from utils.names import short
-
-SAVED_MODULES = ("utils.compat.buffer", "utils.compat.task_data")
 
 
 def _fingerprint(value: Any) -> Any:
@@ -23,7 +21,7 @@ def _fingerprint(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return id(value), value._version
     if isinstance(value, np.ndarray) and value.dtype != object:
-        return zlib.crc32(np.ascontiguousarray(value).data)
+        return zlib.crc32(np.ascontiguousarray(value).data) if value.flags.writeable else id(value)
     try:
         return zlib.crc32(pickle.dumps(value))
     except Exception:  # what pickle raises depends on the object
@@ -44,6 +42,14 @@ def shared_values(modules: Mapping[str, ModuleType]) -> dict[str, Any]:
     }
 
 
+def _captured(function: Any) -> Iterator[Any]:
+    """What a closure, or a method of another object, refers to."""
+    yield getattr(function, "__self__", None)
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # an empty cell
+            yield cell.cell_contents
+
+
 def _constants(node: Any) -> Iterator[str]:
     """The anchors that a saved state takes to be unchanged."""
     if isinstance(node, dict) and node.get("kind") == "constant":
@@ -56,12 +62,19 @@ def _constants(node: Any) -> Iterator[str]:
 class WatchfulKeeper(StateKeeper):
     """Checks what `StateKeeper` takes on trust: that constants, opaque objects and shared variables stay the same.
 
-    It is made after the model, as resuming repeats what construction does to shared variables.
+    Shared variables are those of `modules`, and what `variables` gives. The keeper is made after the model, as
+    resuming repeats what construction does to them.
     """
 
-    def __init__(self, device: torch.device, modules: Mapping[str, ModuleType]) -> None:
+    def __init__(
+        self,
+        device: torch.device,
+        modules: Mapping[str, ModuleType],
+        variables: Callable[[], Mapping[str, Any]] = dict,
+    ) -> None:
         super().__init__(device)
-        self.modules, self.shared = modules, shared_values(modules)
+        self.modules, self.variables = modules, variables
+        self.shared = self._shared_marks()
         self.marks: dict[str, Any] = {}
 
     def anchor(self, name: str, root: Any, **constants: Any) -> None:
@@ -72,20 +85,24 @@ class WatchfulKeeper(StateKeeper):
         self.marks |= {path: self._mark(path) for path in paths if path.partition("/")[0] == name}
 
     def save(self) -> dict[str, Any]:
-        now = shared_values(self.modules)
-        if shared := [name for name in now | self.shared if now.get(name) != self.shared.get(name)]:
-            raise Unsaveable(f"{min(shared)} is a global or class variable that has changed")
         changed = {path for path, mark in self.marks.items() if mark != self._mark(path)}
         for path in changed:
             self.anchors[path].version = None
-        state = super().save()
-        for path in changed.intersection(_constants(state)):
+        state, now = super().save(), self._shared_marks()
+        if shared := [name for name in now | self.shared if now.get(name) != self.shared.get(name)]:
+            raise Unsaveable(f"{min(shared)} is a global or class variable that has changed", state)
+        for path in changed and changed.intersection(_constants(state)):
             name = path.replace("/_modules", "").replace("/", ".")
-            raise Unsaveable(f"{name} is a {type(self.anchors[path].value).__name__}")
+            raise Unsaveable(f"{name} is a {type(self.anchors[path].value).__name__}", state)
         return state
 
-    def may_construct(self, kind: Any) -> bool:
-        return super().may_construct(kind) or (isinstance(kind, type) and short(kind.__module__) in SAVED_MODULES)
+    def _shared_marks(self) -> dict[str, Any]:
+        return shared_values(self.modules) | {name: _fingerprint(value) for name, value in self.variables().items()}
 
     def _mark(self, path: str) -> Any:
-        return None if path == "model/dataset!" else _fingerprint(self.anchors[path].value)
+        value = self.anchors[path].value
+        if inspect.isroutine(value):
+            saved = {id(anchor.value) for anchor in self.anchors.values()}
+            return [_fingerprint(each) for each in _captured(value) if id(each) not in saved]
+        is_data = path in ("model/dataset!", "loader/data!") and not isinstance(value, torch.Tensor | np.ndarray)
+        return None if is_data else _fingerprint(value)

@@ -1,5 +1,6 @@
-"""The training loop, which every method shares. It can stop after any step and go on exactly."""
+"""The training loop, which every method shares. It can stop after any step and resume exactly."""
 
+import inspect
 import math
 import time
 from argparse import Namespace
@@ -11,6 +12,7 @@ from statistics import fmean
 import torch
 
 from datasets.utils.loader import count_batches
+from models.utils.continual_model import ContinualModel
 from utils.conf import derived_seed
 from utils.engine import cost
 from utils.engine.board import Board
@@ -19,6 +21,7 @@ from utils.engine.evaluation import Scores, evaluate, sparsity
 from utils.engine.interruption import Interrupted, StopRequest
 from utils.engine.record import Position, Record
 from utils.engine.steps import steps_for_epoch
+from utils.errors import Refusal
 
 DEBUG_STEPS = 5
 
@@ -47,8 +50,10 @@ class Loop:
         model, dataset, position, record = self.model, self.dataset, self.position, self.record
         if not position.begun:
             enter_task(record, position.task)
-            model.net.train()
+            if not model.net.training:  # single layers stay in the mode that the method gave them
+                model.net.train()
             model.meta_begin_task(dataset)
+            _check_observe(model)
             position.begun = True
         while position.epoch < model.epochs_in_task(position.task):
             self._train_epoch()
@@ -138,6 +143,18 @@ class Loop:
             steps = count_batches(len(self.dataset.training_rows(stage)), args.batch_size, args.drop_last)
             total += self.model.epochs_in_task(stage) * (min(steps, DEBUG_STEPS) if args.debug_mode else steps)
         return total
+
+
+def _check_observe(model: ContinualModel) -> None:
+    """Refuse an `observe` that needs an argument which no step passes."""
+    offered = ["epoch", *model.dataset.train_loader.dataset.extra_return_fields]
+    for parameter in list(inspect.signature(model.observe).parameters.values())[3:]:
+        by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if by_name and parameter.default is parameter.empty and parameter.name not in offered:
+            raise Refusal(
+                f"observe() in {inspect.getfile(inspect.unwrap(model.observe))} needs the argument {parameter.name}, "
+                f"but after the batch a step passes only {', '.join(offered)}; the task's number is self.current_task"
+            )
 
 
 def enter_task(record: Record, task: int) -> None:

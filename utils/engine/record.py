@@ -99,7 +99,7 @@ class Record:
         write_result(self.folder, self.result)
 
     def save(self, position: Position, *copies: Path) -> None:
-        """The checkpoint comes before the result, so that a result never claims what cannot be gone on from."""
+        """The checkpoint comes before the result, so a run can be resumed from the task that its result reports."""
         self._update()
         places = {name: self.result["config"].get(name) for name in ("base_path", "data_dir")}
         checkpoint: dict[str, Any] = {
@@ -112,7 +112,7 @@ class Record:
         try:
             checkpoint["state"] = self.keeper.save()
         except Unsaveable as error:
-            checkpoint.update(state={}, unsaved=str(error))
+            checkpoint.update(state=error.state, unsaved=str(error))
             if not self._warned:
                 notice(f"this run cannot be resumed, as a checkpoint cannot hold the method's state: {error}")
             self._warned = True

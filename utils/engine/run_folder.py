@@ -2,9 +2,10 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -59,15 +60,22 @@ def earlier_result(folder: Path) -> Result | None:
         raise Refusal(f"{refusal}; --overwrite repeats the run") from None
 
 
+def _places(config: Mapping[str, Any]) -> list[Path]:
+    """Where the data is, however that was spelled."""
+    return [Path(config.get(name) or "").expanduser().resolve() for name in ("data_dir", "base_path")]
+
+
 def refuse_changed_data(plan: Plan, folder: Path) -> None:
     """An unfinished run whose data has changed under it must not silently start again in a new folder."""
+    if plan.args.dataset == "own-data":  # it has no place, so other images are simply another run
+        return
     for sibling in folder.parent.glob(f"{folder.name.rpartition('-')[0]}-*/{CHECKPOINT_FILE}"):
         result = None
         with suppress(Refusal):
             result = read_result(sibling.with_name(RESULT_FILE))
-        same_place = result and all(result["config"].get(k) == plan.config.get(k) for k in ("base_path", "data_dir"))
+        same_place = result and _places(result["config"]) == _places(plan.config)
         if result and same_place and result["status"] == "running":
             raise Refusal(
                 f"the data has changed since {sibling.parent} was interrupted (its fingerprint was "
-                f"{result['environment']['data_fingerprint']}): put it back to go on, or pass --overwrite to start anew"
+                f"{result['environment']['data_fingerprint']}): put it back to resume, or start anew with --overwrite"
             )

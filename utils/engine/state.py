@@ -7,6 +7,7 @@ must be anchors; and only a few families of classes are made anew, so that a che
 """
 
 import importlib
+import random
 import sys
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -25,13 +26,18 @@ PLAIN = (type(None), bool, int, float, str)
 CONTAINERS = {kind.__name__: kind for kind in (list, set, deque, dict, OrderedDict, Counter, defaultdict)}
 FROZEN = {"tuple": tuple, "frozenset": frozenset, "Size": torch.Size}
 FACTORIES = {kind.__name__: kind for kind in (int, float, list, dict, set)}
+BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
 CLASS_FAMILIES = ("backbone.", "datasets.", "models.", "torch.nn.modules.", "torch.optim.", "torchvision.transforms.")
-CLASS_MODULES = ("utils.buffer", "utils.ring_buffer")
+CLASS_MODULES = ("utils.buffer", "utils.ring_buffer", "utils.compat.buffer", "utils.compat.task_data")
 HOOKS = frozenset(name for name in vars(nn.Module()) if "_hook" in name)
 
 
 class Unsaveable(Exception):
-    """The method holds something that a checkpoint cannot. The message names it."""
+    """The method holds something that a checkpoint cannot. The message names it; `state` may have the rest."""
+
+    def __init__(self, message: str, state: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.state = state or {}
 
 
 @dataclass
@@ -86,6 +92,7 @@ class StateKeeper:
         self.device = device
         self.roots: dict[str, Any] = {}
         self.anchors: dict[str, _Anchor] = {}
+        self.own_classes: list[type] = []  # the user's, which may have no module to find them in
 
     def anchor(self, name: str, root: Any, **constants: Any) -> None:
         """Track a freshly constructed `root`, in place of any of that name. `constants` are made anew by each run."""
@@ -108,16 +115,25 @@ class StateKeeper:
             if name in self.roots:
                 decoder.decode(node)
 
+    def find_class(self, module: str, name: str) -> Any:
+        """Among the user's classes, and what is imported already."""
+        for kind in self.own_classes:
+            if kind.__qualname__ == name:  # whether it is now defined in a script, a notebook or a module
+                return kind
+        found: Any = importlib.import_module(full(module)) if module in MOVED else sys.modules.get(full(module))
+        for part in name.split("."):
+            found = getattr(found, "__dict__", {}).get(part)
+        return found
+
     def may_construct(self, kind: Any) -> bool:
-        """Whether objects of this class may be made from a checkpoint's word."""
+        """Whether objects of this class may be created when a checkpoint is loaded."""
         own = {type(root).__module__ for root in self.roots.values()}
         if not isinstance(kind, type):
             return False
         module = short(kind.__module__)
         listed = module.startswith(CLASS_FAMILIES) or module in CLASS_MODULES or kind.__module__ in own
-        return (
-            listed or kind in (Namespace, SimpleNamespace) or any(type(a.value) is kind for a in self.anchors.values())
-        )
+        listed = listed or kind in (Namespace, SimpleNamespace, *self.own_classes)
+        return listed or any(type(anchor.value) is kind for anchor in self.anchors.values())
 
 
 class _Encoder:
@@ -168,6 +184,10 @@ class _Encoder:
             return {"kind": "generator", "state": value.get_state(), "device": str(value.device)}
         if kind is np.random.RandomState:
             return {"kind": "numpy generator", "state": self.encode(value.get_state(), path)}
+        if kind is np.random.Generator:
+            return {"kind": "bit generator", "state": self.encode(value.bit_generator.state, path)}
+        if kind is random.Random:
+            return {"kind": "python generator", "state": value.getstate()}
         if kind in (list, set, deque):
             return {"kind": kind.__name__, "items": self.each(value, path), "limit": getattr(value, "maxlen", None)}
         if kind in CONTAINERS.values():
@@ -177,7 +197,7 @@ class _Encoder:
                 return {"kind": kind.__name__, "entries": self.pairs(value, path), "factory": name}
         elif _is_record(value) and self.keeper.may_construct(kind):
             names = [short(kind.__module__), kind.__qualname__]
-            if id(value) in self.anchors or _find_class(*names) is kind:
+            if id(value) in self.anchors or self.keeper.find_class(*names) is kind:
                 return {"kind": "object", "class": names, "entries": self.pairs(_entries(value) or {}, path)}
         return None
 
@@ -190,14 +210,6 @@ class _Encoder:
             "requires_grad": value.requires_grad and value.is_leaf,
             "at_home": value.device.type == self.keeper.device.type,
         }
-
-
-def _find_class(module: str, name: str) -> Any:
-    """Among what is imported already."""
-    found: Any = importlib.import_module(full(module)) if module in MOVED else sys.modules.get(full(module))
-    for part in name.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    return found
 
 
 class _Decoder:
@@ -233,12 +245,8 @@ class _Decoder:
                 anchored[...] = array
                 return anchored
             return array
-        if kind == "generator":
-            return (anchored or torch.Generator(node["device"])).set_state(node["state"])
-        if kind == "numpy generator":
-            generator = anchored or np.random.RandomState()
-            generator.set_state(self.decode(node["state"]))
-            return generator
+        if kind.endswith("generator"):
+            return self.generator(node, anchored)
         if kind == "device":
             return self.keeper.device if node["at_home"] else torch.device("cpu")
         if kind == "dtype":
@@ -253,8 +261,22 @@ class _Decoder:
             return defaultdict(FACTORIES.get(node["factory"]))
         return self.record(*node["class"]) if kind == "object" else CONTAINERS[kind]()
 
+    def generator(self, node: dict[str, Any], anchored: Any) -> Any:
+        if node["kind"] == "generator":
+            return (anchored or torch.Generator(node["device"])).set_state(node["state"])
+        if node["kind"] == "python generator":
+            (generator := anchored or random.Random()).setstate(node["state"])
+            return generator
+        state = self.decode(node["state"])
+        if node["kind"] == "numpy generator":
+            (generator := anchored or np.random.RandomState()).set_state(state)
+        else:
+            generator = anchored or np.random.Generator(BIT_GENERATORS[state["bit_generator"]]())
+            generator.bit_generator.state = state
+        return generator
+
     def record(self, module: str, name: str) -> Any:
-        kind = _find_class(module, name)
+        kind = self.keeper.find_class(module, name)
         if not self.keeper.may_construct(kind):
             raise ValueError(f"it asks for an object of the class {module}.{name}")
         value = kind.__new__(kind)

@@ -1,12 +1,12 @@
 """From a command line to the settings of one run.
 
 Each layer beats those before it: the flags' defaults, the dataset's, the method's, the protocol's, the presets,
-the `--config` file, the typed flags.
+the settings of a checkpoint that is resumed, the `--config` file, the command-line flags.
 """
 
 import copy
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,34 @@ import torch
 from backbone import BACKBONES, backbone_options, get_backbone
 from models.utils.switches import check_switches
 from utils.compat import catalogue, upstream_flags
+from utils.compat.best_args import best_args_file, best_values
 from utils.compat.upstream_config import mammoth_values
 from utils.conf import memory_of
+from utils.engine.checkpoint import read_checkpoint
 from utils.engine.plan import Plan
 from utils.errors import Refusal
-from utils.experiments.presets import PROTOCOLS, matching_presets, preset_file
+from utils.experiments.identity import CODE_SETTINGS, code_settings, is_built_in
+from utils.experiments.presets import PROTOCOLS, Preset, inherited_files, matching_presets, preset_file
 from utils.experiments.run_parser import RunParser
 from utils.experiments.yaml_file import read_yaml
+from utils.plugins.catalogue import Found
 from utils.results.settings import settings
+from utils.results.store import RESULT_FILE
 
 SELECTORS = ("model", "dataset", "protocol", "buffer_size", "weight_dist")  # these name an experiment
 SETTINGS = {"general-continual": "has no disjoint tasks", "domain-il": "is Domain-IL: its tasks bring no new classes"}
 
 
-def resolve(argv: Sequence[str]) -> Plan:
-    """The run that `argv` asks for, checked as far as that is possible without its data and device."""
-    layers = Layers(argv)
+def resolve(argv: Sequence[str], stored: Mapping[str, Any] | None = None) -> Plan:
+    """The run that `argv` asks for, checked as far as that is possible without its data and device.
+
+    `stored` are the settings of an earlier run, which flags override. Without `--model` they come from `--loadcheck`.
+    """
+    given = RunParser().given(argv)[0]
+    if stored is None and "loadcheck" in given and not given.keys() & {"model", "config"}:
+        stored = stored_settings(Path(given["loadcheck"]).expanduser())
+    parts = catalogue.of_run(Namespace(**stored), given.get("models_dir")) if stored else {}
+    layers = Layers(argv, stored, {kind: found for kind, found in parts.items() if kind not in given})
     notices = [*layers.method.notices, *layers.unknown_flags()]
     args = layers.arguments()
     if missing := [f"--{name}" for name in layers.parser.required() if getattr(args, name) is None]:
@@ -42,11 +54,31 @@ def resolve(argv: Sequence[str]) -> Plan:
     return Plan(args, layers.declared, _default_settings(layers, args), layers.presets, notices, layers.given_names())
 
 
+def stored_settings(path: Path) -> dict[str, Any]:
+    """A checkpoint's settings, with the places of its data and, if it lies in its run's folder, of its results."""
+    checkpoint, folder = read_checkpoint(path), (path if path.is_dir() else path.parent).absolute()
+    config = checkpoint["result"]["config"]
+    places = {name: place for name, place in checkpoint.get("paths", {}).items() if Path(place).exists()}
+    if (folder / RESULT_FILE).exists() and folder.parts[-3:-1] == (config["dataset"], config["model"]):
+        places["results_path"] = str(folder.parents[2])
+    return {name: config[name] for name in ("data_dir",) if name in config} | settings(config) | places
+
+
+def with_later_flags(args: Namespace, parts: Mapping[str, Found]) -> Namespace:
+    """A stored run's flags, and the defaults of those that were added since."""
+    parser = RunParser()
+    for kind in ("dataset", "model"):
+        parts[kind].entry.get_parser(parser)
+    parser.add_parameters(parts["backbone"].entry, backbone_options(args.backbone))
+    return Namespace(**parser.declared_defaults() | vars(args))
+
+
 def _default_settings(layers: "Layers", args: Namespace) -> dict[str, Any]:
-    """What the same experiment resolves to when nothing else is typed."""
-    plain = Layers(layers.parser.words({name: getattr(args, name, None) for name in (*SELECTORS, "models_dir")}))
+    """What the same experiment resolves to when nothing else is given."""
+    words = layers.parser.words({name: getattr(args, name, None) for name in (*SELECTORS, "models_dir")})
+    plain = Layers(words, parts={kind: layers.parts[kind] for kind in ("model", "dataset")})
     defaults = plain.arguments()
-    vars(defaults).pop("source_hash", None)  # so that reports mark foreign code
+    vars(defaults).pop("source_hash", None)  # so that reports mark the user's code
     if all(getattr(defaults, name) is not None for name in plain.parser.required()):
         list(plain.model.check_args(defaults) or ())
     return settings(vars(plain.simplified(defaults)))
@@ -55,16 +87,18 @@ def _default_settings(layers: "Layers", args: Namespace) -> dict[str, Any]:
 class Layers:
     """The parser for a command line's method, dataset and backbone, and the values that its layers give."""
 
-    def __init__(self, argv: Sequence[str]) -> None:
-        self.argv, self.parser = argv, RunParser()
+    def __init__(
+        self, argv: Sequence[str], stored: Mapping[str, Any] | None = None, parts: Mapping[str, Found] | None = None
+    ) -> None:
+        self.argv, self.parser, self.stored, self.parts = argv, RunParser(), stored or {}, dict(parts or {})
         self.path = self.parser.given(argv)[0].get("config")
         self.file = self._read_file()
         self.theirs: dict[str, Any] | None = None  # what a config file of Mammoth's gives, in place of presets
-        given = self._given()
+        given = self._chosen()
         for name in ("model", "dataset"):
             if name not in given:
                 raise Refusal(f"--{name} is needed, as in --model sarl --dataset seq-digits; `list` names the choices")
-        found = [catalogue.load(kind, given[kind], given.get("models_dir")) for kind in ("model", "dataset")]
+        found = [self._part(kind, given) for kind in ("model", "dataset")]
         self.method, self.model, self.dataset = found[0], found[0].entry, found[1].entry
         self.names = {each.kind: each.name for each in found}
         self.declared = self.parser.declared_defaults()
@@ -73,13 +107,13 @@ class Layers:
                 each.entry.get_parser(self.parser)
         program = self.method.program
         self.preset_file = preset_file(self.method.name, program.root.path if program else None)
+        self.inherited = {} if is_built_in(self.model) else self._inherited_presets()
         self.theirs = self._mammoth_config()
 
-        given = self._given()
+        given = self._chosen()
         protocol = given.get("protocol", "paper")
         self.beneath = self.dataset.defaults(protocol) | self.parser.changed_defaults() | PROTOCOLS[protocol]
-        found.append(catalogue.load("backbone", self._values()["backbone"], given.get("models_dir")))
-        backbone, self.sources = found[-1].name, catalogue.source_hash(*found)
+        backbone = self._part("backbone", self._values()).name
         self.backbone_flags = backbone_options(backbone).keys() - self.parser.names()
         self.parser.add_parameters(BACKBONES.get(backbone), backbone_options(backbone))
         self.names["backbone"] = backbone
@@ -87,10 +121,14 @@ class Layers:
 
     def arguments(self) -> Namespace:
         """Every flag's value."""
-        args = Namespace(**copy.deepcopy(self._values()), **self.sources)
+        args = Namespace(**copy.deepcopy(self._values()), initial_weights=None)
         if getattr(args, "minibatch_size", 0) is None:
             args.minibatch_size = args.batch_size
-        args.initial_weights = None
+        parts = [self.parts[kind] for kind in ("model", "dataset", "backbone")]
+        carried = self.stored.keys() - self.parser.names() - set(CODE_SETTINGS)  # such as a hash of initial weights
+        for further in (*(found.settings for found in parts), {name: self.stored[name] for name in carried}):
+            vars(args).update(further)
+        vars(args).update(code_settings(parts, args, self.stored))
         return args
 
     def given_names(self) -> frozenset[str]:
@@ -104,6 +142,10 @@ class Layers:
             if reading.refusals:
                 raise Refusal(where + reading.refusals[0])
             notices += reading.notices
+            if reading.load_best_args and self.method.program and self.theirs is None:
+                notices.append(
+                    "--load_best_args is ignored: no utils/best_args.py or Mammoth config goes with this file"
+                )
             if reading.model_config and self.theirs is None:
                 notices.append("--model_config is ignored: our presets always apply, and may differ from Mammoth's")
             ignoring = False
@@ -125,11 +167,12 @@ class Layers:
             raise Refusal(f"--model {args.model} cannot run on {args.dataset}, which {kind}")
         if args.optim_nesterov and not args.optim_mom:
             raise Refusal("--optim_nesterov needs --optim_mom above 0")
-        notices = self.dataset.settle_scenario(args, self._given())
+        notices = self.dataset.settle_scenario(args, self._chosen())
         self.dataset.check_args(args)
         check_switches(self.model, args)
         notices += [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
-        _check_backbone(args)
+        if not self.parts["backbone"].code or self.parts["backbone"].program:  # an object has been built already
+            _check_backbone(args, self.parts["backbone"])
         self.simplified(args)
         return notices
 
@@ -142,6 +185,21 @@ class Layers:
             args.stop_after = None
         return args
 
+    def _part(self, kind: str, values: Mapping[str, Any]) -> Found:
+        if kind not in self.parts:
+            self.parts[kind] = catalogue.load(kind, values[kind], values.get("models_dir"))
+        return self.parts[kind]
+
+    def _inherited_presets(self) -> dict[Path, set[str]]:
+        """The preset files of the method's parents, each with the flags to which the method gives other defaults."""
+        own, files = self.parser.declared_defaults() | self.parser.changed_defaults(), {}
+        for parent, path in inherited_files(self.model).items():
+            self.dataset.get_parser(parser := RunParser())
+            parent.get_parser(parser)  # type: ignore[attr-defined]
+            theirs = parser.declared_defaults() | parser.changed_defaults()
+            files[path] = {name for name in own if own[name] != theirs.get(name)}
+        return files
+
     def _read_file(self) -> dict[str, Any]:
         content = (read_yaml(Path(self.path).expanduser()) if self.path else None) or {}
         if not isinstance(content, dict):
@@ -151,12 +209,17 @@ class Layers:
         return content
 
     def _mammoth_config(self) -> dict[str, Any] | None:
-        blocks = read_yaml(self.preset_file) if self.method.program and self.preset_file.exists() else None
-        if not isinstance(blocks, dict):
+        if not (program := self.method.program):
             return None
+        blocks = read_yaml(self.preset_file) if self.preset_file.exists() else None
         best = any(reading.load_best_args or reading.model_config == "best" for reading in self._readings())
-        settings = self.parser.declared_defaults() | self._given() | self.names
-        return mammoth_values(self.preset_file, blocks, settings, best)
+        settings = self.parser.declared_defaults() | self._chosen() | self.names
+        if isinstance(blocks, dict):
+            return mammoth_values(self.preset_file, blocks, settings, best)
+        if best and (table := best_args_file(program.root.path)):
+            self.preset_file = table
+            return best_values(table, settings)
+        return None
 
     def _parsed(self, values: Mapping[str, Any], where: Any) -> dict[str, Any]:
         try:
@@ -168,8 +231,13 @@ class Layers:
         theirs, from_file, typed = self._readings()
         return theirs.values | from_file.values | typed.values
 
+    def _chosen(self) -> dict[str, Any]:
+        """What the user gave, now or in the stored run."""
+        known = self.parser.names()
+        return {name: value for name, value in self.stored.items() if name in known} | self._given()
+
     def _readings(self) -> list[upstream_flags.Reading]:
-        """Mammoth's config file, the `--config` file and the typed words, with upstream's flags put into ours."""
+        """Mammoth's config file, the `--config` file and the command line, with upstream's flags put into ours."""
         files = ((self.theirs or {}, self.theirs and self.preset_file), (self.file, self.path))
         layers = [(self._parsed(*file), self.parser.given(self.parser.words(file[0]))[1]) for file in files]
         layers.append(self.parser.given(self.argv))
@@ -177,15 +245,24 @@ class Layers:
         return [upstream_flags.read(*layer, dataset) for layer in layers]
 
     def _values(self) -> dict[str, Any]:
-        known, given = self.parser.names() | self.parser.changed_defaults().keys(), self._given() | self.names
+        known, given = self.parser.names() | self.parser.changed_defaults().keys(), self._chosen() | self.names
         values = self.parser.declared_defaults() | {k: v for k, v in self.beneath.items() if k in known}
         origins: dict[str, str] = {}
-        for preset in matching_presets(self.preset_file, values | given) if self.theirs is None else ():
+        for preset, overridden in self._matching(values | given) if self.theirs is None else ():
             changes = self._parsed(preset.values, f"the preset of {self.names['model']}")
+            changes = {name: value for name, value in changes.items() if name not in overridden}
             values |= changes
             origins |= dict.fromkeys(changes, preset.origin)
         self.presets = {name: origin for name, origin in origins.items() if name not in given}
         return values | given
+
+    def _matching(self, values: Mapping[str, Any]) -> Iterator[tuple[Preset, set[str]]]:
+        """The presets that apply, in order, each with the flags for which it does not count."""
+        values = {**values, "dataset": getattr(self.dataset, "PRESETS_OF", values["dataset"])}
+        for path, overridden in self.inherited.items():
+            for preset in matching_presets(path, values):
+                yield Preset(preset.values, f"inherited from {path.stem}"), overridden
+        yield from ((preset, set()) for preset in matching_presets(self.preset_file, values))
 
     def _inapplicable(self, flag: str) -> str | None:
         if flag in ("buffer_size", "minibatch_size"):
@@ -211,14 +288,14 @@ def _schedule_notices(args: Namespace, given: Mapping[str, Any]) -> list[str]:
     return notices
 
 
-_checked_backbones: set[tuple[str, str]] = set()
+_checked_backbones: set[tuple[Any, str]] = set()
 
 
-def _check_backbone(args: Namespace) -> None:
+def _check_backbone(args: Namespace, found: Found) -> None:
     """Build the net without memory, so that its own checks run and its size is known. A sweep does this once."""
     name = args.backbone
     options = " ".join(f"--{flag} {getattr(args, flag)}" for flag in backbone_options(name))
-    if (name, options) in _checked_backbones:
+    if (found.entry, options) in _checked_backbones:
         return
     try:
         with torch.device("meta"):
@@ -229,4 +306,4 @@ def _check_backbone(args: Namespace) -> None:
         raise Refusal(
             f"--backbone {name} with {options} has {size / 1e9:,.0f} GB of weights, too many for this machine"
         )
-    _checked_backbones.add((name, options))
+    _checked_backbones.add((found.entry, options))

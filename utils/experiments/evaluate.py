@@ -15,7 +15,9 @@ def checkpoint_parser(command: str, description: str | None) -> Parser:
     parser = Parser(prog=f"main.py {command}", description=description)
     parser.add_argument("checkpoint", type=Path, help="a checkpoint, or a run's folder")
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1, mps; auto is the best one present")
-    parser.add_argument("--models_dir", metavar="DIR", help="the folder of the run's own files, if it had one")
+    parser.add_argument(
+        "--models_dir", metavar="DIR", action="append", help="the folder of the run's own files, if it had one"
+    )
     return parser
 
 
@@ -27,15 +29,13 @@ def run(argv: list[str]) -> int:
     args = parser.parse(argv)
 
     from utils.engine.display import accuracy_line, percent
-    from utils.engine.evaluation import evaluate
     from utils.experiments.trained import open_trained
 
     with open_trained(args.checkpoint, args.device, args.base_path, args.data_dir, args.models_dir) as trained:
-        trained.check_data()
         if args.readout:
-            trained.model.use_readout(args.readout)
+            trained.attempt(lambda: trained.model.use_readout(args.readout))
         try:
-            scores = evaluate(trained.model, trained.dataset, trained.last_task)
+            scores = trained.scores()
         except FloatingPointError as error:
             raise Failure(f"{args.checkpoint}: {error}") from error
     config = trained.result["config"]

@@ -2,7 +2,8 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
-from utils.compat import upstream_files
+from utils.compat import catalogue, upstream_files
 from utils.compat.construction import refuse_if_lacking
 from utils.conf import MEMORY_REMEDY, explaining_memory, get_device, is_out_of_memory, set_random_state
 from utils.engine import checkpoint as files
@@ -25,14 +26,31 @@ from utils.engine.plan import Plan
 from utils.engine.record import Position, Record, new_result
 from utils.errors import Failure, Refusal, notice
 from utils.experiments.building import build_model, restore_state
+from utils.experiments.supplied import SuppliedData
+from utils.experiments.weights import score_only, scored_weights
 from utils.results.settings import differences
 from utils.results.store import RESULT_FILE, Result
+
+RENEWED = ("run_id", "status", "error", "config", "flag_defaults", "environment", "tasks", "layout")  # on resuming
 
 Loaded = tuple[files.Checkpoint, Path]
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """The exit status, and the run's folder unless nothing was to be trained."""
+
+    status: int
+    folder: Path | None = None
+
+
 def execute(plan: Plan) -> int:
     """Carry out a plan, and return the exit status."""
+    return carry_out(plan).status
+
+
+def carry_out(plan: Plan, origin: Callable[[], Loaded] | None = None) -> Outcome:
+    """What the command line and the Python API both do. `origin` makes the checkpoint that a new run starts from."""
     args = plan.args
     args.device = str(get_device(args.device))
     weights, loaded = read_loadcheck(plan)
@@ -41,47 +59,71 @@ def execute(plan: Plan) -> int:
     for message in plan.notices:
         notice(message)
     if args.dry_run:
-        return 0
-    dataset = get_dataset(args)
-    if args.inference_only:
-        return upstream_files.score_only(args, dataset, weights)
+        return Outcome(0)
+    with explaining_memory():
+        dataset = get_dataset(args)
+        if args.inference_only:
+            return Outcome(score_only(args, dataset, weights))
+        folder = _prepared_folder(plan, dataset, loaded)
+        with run_folder.claimed(folder):
+            return Outcome(_complete(plan, dataset, folder, weights, loaded, origin), folder)
+
+
+def _prepared_folder(plan: Plan, dataset: ContinualDataset, loaded: Loaded | None) -> Path:
+    """The run's folder, once nothing stands in the run's way."""
+    args = plan.args
     if not dataset.source.official:
         notice(
             f"this is not the complete official {args.dataset} ({len(dataset.source.train.labels):,} training images); "
             f"its fingerprint {dataset.source.fingerprint} keeps the run apart in reports"
         )
     folder = plan.folder(dataset.source.fingerprint)
-    fresh = new_result(plan, dataset, folder.name)
     if loaded:
-        _refuse_differences(loaded[0]["result"], fresh, loaded[1])
+        _refuse_differences(loaded[0]["result"], new_result(plan, dataset, folder.name), loaded[1])
     if not (args.overwrite or folder.exists()):
         run_folder.refuse_changed_data(plan, folder)
     if args.savecheck:
         run_folder.require_writable(Path(args.checkpoint_path).expanduser())
     if args.csv_log or args.save_model:
         run_folder.require_writable(Path(args.output_dir).expanduser())
+    return folder
 
-    with run_folder.claimed(folder):
-        if args.overwrite:
-            run_folder.clear(folder)
-        earlier = run_folder.earlier_result(folder)
-        if earlier and earlier["status"] == "finished":
-            _refuse_differences(earlier, fresh, folder / RESULT_FILE)
-            print("This run is already finished; --overwrite repeats it.")
-            return _conclude(plan, earlier, folder)
-        if earlier and earlier["class_il"] and not (loaded or (folder / files.CHECKPOINT_FILE).exists()):
-            notice(f"{folder} has lost its checkpoint, so the run starts again")
-        with accelerated(dataset.device, args.precision, args.fast, args.threads, args.deterministic) as path:
-            fresh["environment"]["threads"] = torch.get_num_threads()
 
-            def attempt() -> int:
-                data, given = (get_dataset(args), read_loadcheck(plan)[1]) if path.repeating else (dataset, loaded)
-                if (start := _own_checkpoint(folder, fresh)) is None or not path.accepts(start[0]):
-                    start = given
-                return _train(plan, *_start(plan, data, folder, copy.deepcopy(fresh), path, weights, start))
+def _complete(
+    plan: Plan,
+    dataset: ContinualDataset,
+    folder: Path,
+    weights: Mapping[str, Tensor] | None,
+    loaded: Loaded | None,
+    origin: Callable[[], Loaded] | None,
+) -> int:
+    """Do what is left of the run in `folder`."""
+    args, fresh = plan.args, new_result(plan, dataset, folder.name)
+    if args.overwrite:
+        run_folder.clear(folder)
+    earlier = run_folder.earlier_result(folder)
+    if earlier and earlier["status"] == "finished":
+        _refuse_differences(earlier, fresh, folder / RESULT_FILE)
+        print("This run is already finished; --overwrite repeats it.")
+        return _conclude(plan, earlier, folder)
+    if earlier and earlier["class_il"] and not (loaded or (folder / files.CHECKPOINT_FILE).exists()):
+        notice(f"{folder} has lost its checkpoint, so the run starts again")
+    for kind, found in catalogue.of_run(args).items():
+        if found.code:
+            found.code.save(folder, kind)
+    if isinstance(dataset, SuppliedData):
+        dataset.keep_test_images(folder)
 
-            with explaining_memory():
-                return path.attempt(attempt)
+    with accelerated(dataset.device, args.precision, args.fast, args.threads, args.deterministic) as path:
+        fresh["environment"]["threads"] = torch.get_num_threads()
+
+        def attempt() -> int:
+            data, given = (get_dataset(args), read_loadcheck(plan)[1]) if path.repeating else (dataset, loaded)
+            if (start := _own_checkpoint(folder, fresh)) is None or not path.accepts(start[0]):
+                start = origin() if origin else given
+            return _train(plan, *_start(plan, data, folder, copy.deepcopy(fresh), path, weights, start))
+
+        return path.attempt(attempt)
 
 
 def read_loadcheck(plan: Plan) -> tuple[dict[str, Tensor] | None, Loaded | None]:
@@ -111,11 +153,11 @@ def _own_checkpoint(folder: Path, fresh: Result) -> Loaded | None:
 
 
 def _refuse_differences(stored: Mapping[str, Any], fresh: Result, path: Path) -> None:
-    """A run may go on only with its own settings and data. It may stop later, or earlier if it is not past that."""
+    """A run resumes only with its own settings and data. It may stop later, or earlier if it is not past that."""
     asked = dict(fresh["config"])
     if len(stored["class_il"]) <= len(fresh["tasks"]) and not asked["joint"]:
         del asked["stop_after"]
-    found = differences(stored["config"], asked)
+    found = differences(fresh["flag_defaults"] | stored["config"], asked)  # an old run lacks later flags
     before, now = (result["environment"]["data_fingerprint"] for result in (stored, fresh))
     if before != now:
         found.append(f"the data's fingerprint was {before}, is {now}")
@@ -143,7 +185,7 @@ def _start(
     stored, position = checkpoint["result"], Position(**checkpoint["position"])
     notice_changes(stored, result)
     result["environment"]["fallbacks"] = stored["environment"]["fallbacks"]
-    result = stored | {key: result[key] for key in ("run_id", "status", "error", "config", "environment", "tasks")}
+    result = stored | {key: result[key] for key in RENEWED}
     record = Record(folder, result, model, keeper, path)
     enter_task(record, position.task if position.begun else position.task - 1)
     restore_state(keeper, checkpoint, source)
@@ -162,8 +204,11 @@ def _train(plan: Plan, record: Record, position: Position) -> int:
         try:
             loop.run()
         except Interrupted:
-            print(f"Stopped in {loop.where()}. The same command goes on from here.", file=sys.stderr)
+            print(f"Stopped in {loop.where()}. The same command resumes it.", file=sys.stderr)
             return 128 + (stop.signal or 0)
+        except Failure as failure:
+            record.write("failed", f"{failure} in {loop.where()}")
+            raise
         except Refusal:
             raise
         except Exception as error:
@@ -184,5 +229,5 @@ def _train(plan: Plan, record: Record, position: Position) -> int:
 def _conclude(plan: Plan, result: Result, folder: Path) -> int:
     print_summary(result)
     print(f"Result: {folder / RESULT_FILE}")
-    upstream_files.export(plan, result, folder)
+    upstream_files.export(plan, result, folder, scored_weights)
     return 0

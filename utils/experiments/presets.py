@@ -1,11 +1,13 @@
 """What the protocols and the files `models/config/<model>.yaml` set."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from utils.errors import Refusal
+from utils.experiments.identity import ancestors, is_built_in
 from utils.experiments.yaml_file import read_yaml
 from utils.registry import name_key
 
@@ -50,6 +52,22 @@ def preset_file(model: str, source: Path | None = None) -> Path:
     """The one beside a foreign method's `source` file, or else ours of that name."""
     beside = (source.parent / "config").glob("*.yaml") if source else ()
     return next((path for path in beside if name_key(path.stem) == name_key(model)), PRESET_FOLDER / f"{model}.yaml")
+
+
+def inherited_files(method: type) -> dict[type, Path]:
+    """The preset files of the methods that a user's method derives from, the remotest first.
+
+    A built-in method has only its own presets, so the line ends at the nearest of those.
+    """
+    files = {}
+    for parent in ancestors(method):
+        place = getattr(sys.modules.get(parent.__module__), "__file__", None)
+        name = vars(parent).get("NAME") or parent.__module__.rpartition(".")[2]
+        if place and (path := preset_file(name, Path(place))).exists() and isinstance(read_yaml(path), list):
+            files[parent] = path
+        if is_built_in(parent):
+            break
+    return dict(reversed(files.items()))
 
 
 def matching_presets(path: Path, settings: Mapping[str, Any]) -> list[Preset]:

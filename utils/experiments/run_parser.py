@@ -11,7 +11,7 @@ from utils import flag_types
 from utils.args import add_experiment_args, add_management_args
 from utils.compat.upstream_flags import add_upstream_args
 from utils.errors import Refusal
-from utils.parser import Parser, underscored
+from utils.parser import Parser, Repeatable, underscored
 
 _UNSET = object()
 _TYPES: dict[Any, Callable[[str], Any]] = {
@@ -95,11 +95,15 @@ class RunParser(Parser):
         words, flags, met = [], self.flags(), set()
         for name, value in values.items():
             flag = "--" + name.lstrip("-").replace("-", "_")
+            flag = flag if flag in flags else flag.lower()
             nargs = flags[flag].nargs if flag in flags else None
             items = value if isinstance(value, list) else [value]
             if flags.get(flag, flag) in met:
                 raise Refusal(f"{name} is given twice, under two spellings")
             met.add(flags.get(flag, flag))
+            if isinstance(flags.get(flag), Repeatable):
+                words += [f"{flag}={item}" for item in items if item is not None]
+                continue
             if flag in flags and nargs in (None, "?") and len(items) != 1:
                 raise Refusal(f"{name} takes one value, not {len(items)}; `sweep` takes several")
             if any(isinstance(item, dict | list) for item in items):

@@ -1,22 +1,30 @@
 """A trained model, out of a checkpoint alone."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.tasks import Layout
 from models.utils.continual_model import ContinualModel
-from utils.compat.catalogue import load_sources
-from utils.conf import get_device
-from utils.engine.acceleration import accelerated
+from utils.compat import catalogue
+from utils.conf import explaining_memory, forked_randomness, get_device
+from utils.engine.acceleration import StepPath, accelerated
 from utils.engine.checkpoint import read_checkpoint
+from utils.engine.evaluation import Scores, evaluate
+from utils.engine.state import StateKeeper
 from utils.errors import Refusal, notice
 from utils.experiments.building import build_model, restore_state
+from utils.experiments.configuration import with_later_flags
+from utils.experiments.supplied import SuppliedData
+from utils.plugins.catalogue import Folders
 from utils.results.store import Result
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,17 @@ class Trained:
     dataset: ContinualDataset
     result: Result
     last_task: int
+    keeper: StateKeeper | None = None
+    path: StepPath = field(default_factory=lambda: StepPath(fast=False))
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """`work()`, which only reads the model, and is repeated in plain PyTorch if a fast path cannot serve it."""
+        return self.path.attempt(work, self.model)
+
+    def scores(self) -> Scores:
+        """On the test set of each task so far."""
+        self.check_data()
+        return self.attempt(lambda: evaluate(self.model, self.dataset, self.last_task))
 
     def check_data(self) -> None:
         """Read the dataset's files, which must have the classes and the image size that the model knows."""
@@ -46,7 +65,7 @@ def open_trained(
     device: str = "auto",
     base_path: str | None = None,
     data_dir: str | None = None,
-    models_dir: str | None = None,
+    models_dir: Folders = None,
 ) -> Iterator[Trained]:
     """The model of a checkpoint or a run's folder, to be used inside the block. No data is read until it is needed."""
     checkpoint = read_checkpoint(path)
@@ -55,8 +74,10 @@ def open_trained(
     places |= {name: place for name, place in (("base_path", base_path), ("data_dir", data_dir)) if place}
     try:
         args = Namespace(**result["config"] | places | {"device": str(get_device(device))})
-        load_sources(args, models_dir)  # never the folder that the checkpoint names
+        args = with_later_flags(args, catalogue.of_run(args, models_dir))  # never the folder that the checkpoint names
         dataset = get_dataset(args)
+        if isinstance(dataset, SuppliedData):
+            dataset.run_folder = path if path.is_dir() else path.parent
         dataset.layout = Layout(**result["layout"])
         stage = position["task"] if position["begun"] else position["task"] - 1
         last_task = dataset.stages[stage][-1]
@@ -64,11 +85,16 @@ def open_trained(
         raise Refusal(f"{path} is not a whole checkpoint: {error!r}") from error
     if position["begun"]:
         notice(f"{path} was saved within task {stage + 1}, after {position['epoch']} epoch(s)")
-    with accelerated(dataset.device, args.precision, fast=True) as step_path:
+    if not checkpoint["state"]:
+        raise Refusal(
+            f"{path} does not hold the whole method, as {checkpoint.get('unsaved')}; its entry `model` has the weights"
+        )
+    if unsaved := checkpoint.get("unsaved"):
+        notice(f"{path} lacks a part of the method's state, as {unsaved}")
+    with explaining_memory(), accelerated(dataset.device, args.precision, fast=True) as step_path:
         step_path.resume(result)
         dataset.c_task = stage
-        model, keeper = build_model(args, dataset)
-        if unsaved := checkpoint.get("unsaved"):
-            raise Refusal(f"{path} does not hold the whole method, as {unsaved}; its entry `model` has the weights")
+        with forked_randomness(dataset.device):
+            model, keeper = step_path.attempt(lambda: build_model(args, dataset))
         restore_state(keeper, checkpoint, path)
-        yield Trained(model, dataset, result, last_task)
+        yield Trained(model, dataset, result, last_task, keeper, step_path)

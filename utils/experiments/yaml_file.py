@@ -23,6 +23,10 @@ def read_yaml(path: Path) -> Any:
         return None if root is None else _Expansion().value(root)
     except RecursionError:
         raise Refusal(f"{path} cannot be read: it contains itself, or is nested too deeply") from None
+    except yaml.reader.ReaderError as error:
+        line = text[: error.position].count(b"\n") + 1
+        fault = "has a control character" if error.encoding == "unicode" else "is not UTF-8: save the file as UTF-8"
+        raise Refusal(f"{path} cannot be read: line {line} {fault}") from error
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise Refusal(f"{path} cannot be read: {' '.join(str(error).split())}") from error
 

@@ -1,5 +1,6 @@
-"""Running model, dataset and backbone files that are not ours, unchanged. docs/mammoth.md describes what they get.
+"""Users' own methods, datasets and backbones. docs/extending.md is the manual.
 
-`sources` reads such files without running them, `importer` runs them and answers their imports from `surface`, and
-`catalogue` finds them by name. The other modules are Mammoth's classes and functions, made out of ours.
+`sources` reads files without running them, `importer` runs them, and `catalogue` finds them by name. `code` gives
+users' code the hash that is part of a run's identity: `builtin` for our own files once edited, and `objects` for
+classes that were handed to the Python API.
 """

@@ -25,5 +25,5 @@ def settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
     """One phrase for each setting that both configs have, with different values."""
-    old, new = ({"source_hash": None} | settings(config) for config in (stored, asked))  # only foreign code has one
+    old, new = ({"source_hash": None, "revision": 1} | settings(config) for config in (stored, asked))  # else absent
     return [f"--{name} was {old[name]}, is {new[name]}" for name in old if name in new and old[name] != new[name]]

@@ -9,8 +9,9 @@ from datasets.utils.source import Source
 from utils.engine.run_folder import refuse_changed_data, require_writable
 from utils.errors import Refusal
 from utils.experiments.execution import read_loadcheck
-from utils.experiments.sweep.planning import Run, dataset_flags
+from utils.experiments.sweep.planning import dataset_flags
 from utils.experiments.sweep.progress import Warnings
+from utils.experiments.sweep.runs import Run
 from utils.results.settings import differences, settings
 
 PATH_FLAGS = ("base_path", "data_dir", "models_dir", "config", "loadcheck")
@@ -49,7 +50,9 @@ def locate(runs: Sequence[Run]) -> list[Run]:
         args = run.plan.args
         _make_absolute(run)
         dataset = get_dataset(Namespace(**vars(args) | {"device": "cpu"}))  # the submitting host may have no GPU
-        data = repr((args.dataset, args.base_path, args.cache_path, dataset_flags(args)))
+        data = repr(
+            (args.dataset, getattr(args, "source_hash", None), args.base_path, args.cache_path, dataset_flags(args))
+        )
         dataset.source = sources[data] = sources.get(data) or dataset.source
         if (split := (data, args.n_tasks, args.validation, args.stop_after)) not in splits and dataset.tasks:
             splits.add(split)
@@ -67,6 +70,9 @@ def locate(runs: Sequence[Run]) -> list[Run]:
 def _make_absolute(run: Run) -> None:
     args = run.plan.args
     for name in (*PATH_FLAGS, *["checkpoint_path"] * bool(args.savecheck)):
-        if (path := getattr(args, name, None)) and (whole := str(Path(path).expanduser().absolute())) != path:
-            setattr(args, name, whole)
-            run.words = [*(word for word in run.words if not word.startswith(f"--{name}=")), f"--{name}={whole}"]
+        given = getattr(args, name, None) or []
+        paths = given if isinstance(given, list) else [given]
+        if (whole := [str(Path(path).expanduser().absolute()) for path in paths]) != paths:
+            setattr(args, name, whole if isinstance(given, list) else whole[0])
+            others = [word for word in run.words if not word.startswith(f"--{name}=")]
+            run.words = [*others, *(f"--{name}={path}" for path in whole)]

@@ -3,40 +3,19 @@
 import dataclasses
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from datasets import DATASETS
-from utils.engine.plan import Plan
 from utils.errors import Refusal
 from utils.experiments.configuration import Layers, resolve
 from utils.experiments.run_parser import RunParser
 from utils.experiments.sweep.grid import Entry, Grid, Value, combinations
 from utils.experiments.sweep.options import refuse_unknown
 from utils.experiments.sweep.progress import Warnings
-from utils.parser import Parser
+from utils.experiments.sweep.runs import Run, Setting
+from utils.parser import Parser, Repeatable
 
 PARSER_FLAGS = ("model", "dataset", "backbone", "protocol", "config", "models_dir")  # they decide which flags a run has
-
-
-@dataclass(eq=False)
-class Run:
-    """`folder` is set once the data is known."""
-
-    name: str
-    words: list[str]
-    plan: Plan
-    folder: Path = Path()
-
-
-@dataclass
-class Setting:
-    """One combination of an entry's flags, with a run for each seed. `varied` are the flags with other values too."""
-
-    entry: int
-    varied: dict[str, Value]
-    runs: list[Run]
 
 
 def phrase(values: Mapping[str, Value]) -> str:
@@ -80,6 +59,8 @@ def plan_settings(grid: Grid, warnings: Warnings) -> list[Setting]:
 def _words(parser: RunParser, name: str, value: Value) -> list[str]:
     if not isinstance(value, tuple):
         return parser.words({name: value})
+    if isinstance(parser.flags()[f"--{name}"], Repeatable):
+        return parser.words({name: list(value)})
     if value and parser.flags()[f"--{name}"].nargs in (None, "?", 0):
         raise Refusal(f"--{name} takes one value; to try several, use --grid {name}={','.join(value)} or `grid:`")
     return [f"--{name}", *value]

@@ -5,17 +5,14 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from utils.errors import Refusal, notice
+from utils.experiments.sweep.runs import Run
 from utils.experiments.sweep.worker import LOG_FILE, latest_lines
 from utils.results.store import RESULT_FILE, Result, read_result
 from utils.results.tables import decimals, printable
-
-if TYPE_CHECKING:
-    from utils.experiments.sweep.planning import Run
 
 REFRESH_SECONDS = 1
 WARNING = "warning: "
@@ -28,7 +25,7 @@ def result_in(folder: Path) -> Result:
     return {}
 
 
-def is_finished(run: "Run") -> bool:
+def is_finished(run: Run) -> bool:
     return result_in(run.folder).get("status") == "finished"
 
 
@@ -53,7 +50,7 @@ class Warnings:
 class Progress:
     """Follows the runs that are left to do. `failures` has a line for each that ended unfinished."""
 
-    def __init__(self, runs: Sequence["Run"], warnings: Warnings) -> None:
+    def __init__(self, runs: Sequence[Run], warnings: Warnings) -> None:
         self.total, self.ended, self.warnings = len(runs), 0, warnings
         self.failures: list[str] = []
         self._states: Mapping[Run, str] = {}
@@ -61,7 +58,7 @@ class Progress:
         layout = "{desc} {percentage:3.0f}%|{bar:16}| {elapsed}<{remaining}{postfix}"
         self._bar = tqdm(total=self.total, bar_format=layout, smoothing=0, leave=False, disable=None)
 
-    def show(self, states: Mapping["Run", str]) -> None:
+    def show(self, states: Mapping[Run, str]) -> None:
         """`states` tells where the runs that are under way are. Without a terminal, each change is a line."""
         if self._bar.disable:
             for run, state in states.items():
@@ -75,7 +72,7 @@ class Progress:
             active = "; ".join(f"{run.name} {share:.0%}" for run, share in shares.items())
             self._bar.set_postfix_str(printable(f"{len(states)} running: {active}" if states else "waiting"))
 
-    def end(self, run: "Run", how: str) -> None:
+    def end(self, run: Run, how: str) -> None:
         """The run's process has ended, as `how` says. Its result decides whether it has finished."""
         self.ended += 1
         lines, result = latest_lines(run.folder), result_in(run.folder)
@@ -91,7 +88,7 @@ class Progress:
         self._bar.close()
 
 
-def _share_done(run: "Run") -> float:
+def _share_done(run: Run) -> float:
     """By epochs, within the task that the run is in; some methods take more epochs than `--n_epochs`."""
     if not (result := result_in(run.folder)):
         return 0.0
