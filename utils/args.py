@@ -28,18 +28,24 @@ def _augmentation(text: str) -> bool | str:
         raise ArgumentTypeError(f"expected 0, 1 or strong, not {text!r}") from None
 
 
+def _layer(text: str) -> str | None:
+    return {"none": None, "0": None, "false": None, "1": "all", "true": "all"}.get(text.lower(), text)
+
+
 def add_experiment_args(parser: ArgumentParser) -> None:
     """The flags that decide a run's outcome."""
     add = parser.add_argument_group("experiment").add_argument
     add("--model", help="the method; `main.py list` names them")
     add("--dataset", help="the benchmark; `main.py list` names them")
-    add("--backbone", default="resnet18", help="the net; any method takes any backbone")
     add(
         "--protocol",
         default="paper",
         choices=PROTOCOLS,
         help="the experimental set-up: the SARL paper's, Mammoth's, or one-pass online",
     )
+    add("--backbone", default="resnet18", help="the net, for any method: a name, timm/NAME or a model's folder")
+    layer: dict = {"type": _layer, "nargs": "?", "const": "all", "metavar": "LAYER"}
+    add("--freeze", **layer, help="keep the backbone fixed: all but its head, or up to and including a named layer")
     add("--seed", type=kind.whole(0, 2**32 - 1), default=0, help="decides weights, class order, batches and draws")
     add("--n_tasks", type=kind.whole(1, 10_000), help="how many tasks the classes are split into")
     add("--task_sizes", type=kind.positive_int, nargs="+", metavar="N", help="the number of classes in each task")

@@ -9,8 +9,8 @@ T = TypeVar("T")
 
 
 def name_key(name: str) -> str:
-    """Names match whatever their case, `-` equals `_`, and DER++ is derpp."""
-    return name.lower().replace("-", "_").replace("++", "pp")
+    """Names match whatever their case, `-` equals `_`, and DER++ is derpp. One entry stands for every `timm/NAME`."""
+    return "timm/" if name.startswith("timm/") else name.lower().replace("-", "_").replace("++", "pp")
 
 
 class Registry(Generic[T]):

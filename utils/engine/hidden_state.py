@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from utils.engine.feature_cache import FeatureCache
 from utils.engine.state import StateKeeper, Unsaveable
 
 
@@ -105,4 +106,5 @@ class WatchfulKeeper(StateKeeper):
             saved = {id(anchor.value) for anchor in self.anchors.values()}
             return [_fingerprint(each) for each in _captured(value) if id(each) not in saved]
         is_data = path in ("model/dataset!", "loader/data!") and not isinstance(value, torch.Tensor | np.ndarray)
-        return None if is_data else _fingerprint(value)
+        is_cache = isinstance(value, FeatureCache)
+        return None if is_data or is_cache else _fingerprint(value)

@@ -4,10 +4,12 @@ import inspect
 import math
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -52,7 +54,7 @@ class Loop:
             enter_task(record, position.task)
             if not model.net.training:  # single layers stay in the mode that the method gave them
                 model.net.train()
-            model.meta_begin_task(dataset)
+            self._hook(model.meta_begin_task, dataset)
             _check_observe(model)
             position.begun = True
         while position.epoch < model.epochs_in_task(position.task):
@@ -60,12 +62,12 @@ class Loop:
             if self.stop.signal or time.monotonic() - record.last_saved >= self.args.checkpoint_every:
                 self._save()
 
-        model.meta_end_task(dataset)
+        self._hook(model.meta_end_task, dataset)
         scores = self._score()
         seen = range(dataset.layout.seen_after(len(scores.class_il) - 1))
         record.add_task(scores, sparsity(model, dataset, seen), model.task_report())
         self.result["cost"] |= cost.memory(model)
-        model.meta_end_eval(dataset, (scores.class_il, scores.task_il))
+        self._hook(model.meta_end_eval, dataset, (scores.class_il, scores.task_il))
         self.position = Position(position.task + 1)
         self._save(*self._kept_checkpoints(position.task))
 
@@ -75,7 +77,7 @@ class Loop:
         if not position.losses:
             if args.scheduler_mode == "epoch":
                 model.set_learning_rate(position.epoch, model.epochs_in_task(position.task))
-            model.meta_begin_epoch(position.epoch, self.dataset)
+            self._hook(model.meta_begin_epoch, position.epoch, self.dataset)
         steps = min(len(self.dataset.train_loader), DEBUG_STEPS if args.debug_mode else 2**62)
         self._take_steps(steps)
         if len(position.losses) < steps:
@@ -86,7 +88,7 @@ class Loop:
         self.result["epochs"].append(entry | {"loss": loss})
         self.progress.end_epoch(loss)
         self.board.add_epoch(len(self.result["epochs"]), loss)
-        model.meta_end_epoch(position.epoch, self.dataset)
+        self._hook(model.meta_end_epoch, position.epoch, self.dataset)
         last = position.epoch + 1 == model.epochs_in_task(position.task)
         if args.eval_epochs and (position.epoch + 1) % args.eval_epochs == 0 and not last:
             self._score(f"{self.where()}: ")
@@ -104,11 +106,10 @@ class Loop:
                 if self.args.scheduler_mode == "iter":
                     length = model.epochs_in_task(position.task) * steps
                     model.set_learning_rate(position.epoch * steps + first + taken, length)
-                loss = step(batch)
+                loss = counter.take(step, batch)
                 losses[taken] = loss.detach() if isinstance(loss, torch.Tensor) else float(loss)
                 taken += 1
                 model.count_step()
-                counter.end_step()
                 self.board.add_step(model.loss_terms)
                 self.progress.step()
                 if self.stop.signal or (losses.is_cpu and not math.isfinite(losses[taken - 1])):
@@ -119,6 +120,10 @@ class Loop:
             raise FloatingPointError("the loss is not finite")
         if not torch.stack([p.isfinite().all() for p in model.net.parameters()]).all():
             raise FloatingPointError("a gradient is not finite")
+
+    def _hook(self, hook: Callable[..., None], *arguments: Any) -> None:
+        with cost.counting(self.model, self.result["cost"]):
+            hook(*arguments)
 
     def _score(self, prefix: str = "") -> Scores:
         scores = evaluate(self.model, self.dataset, self.dataset.stages[self.position.task][-1])

@@ -19,10 +19,10 @@ from models.utils.continual_model import ContinualModel
 from utils.compat import catalogue
 from utils.compat.construction import as_expected
 from utils.conf import derived_seed, memory_of, set_random_seed
-from utils.engine.checkpoint import load_weights
 from utils.engine.hidden_state import WatchfulKeeper
 from utils.engine.state import StateKeeper, reachable
 from utils.errors import Refusal, notice
+from utils.experiments.pretrained import leave_out_frozen, starting_net
 from utils.layout import lay_out_in_place, memory_format
 from utils.names import short
 from utils.plugins.catalogue import Found
@@ -32,7 +32,7 @@ STREAM_FLAGS = ("batch_size", "drop_last", "augment", "n_tasks", "joint", "seed"
 
 
 def build_model(
-    args: Namespace, dataset: ContinualDataset, weights: Mapping[str, Tensor] | None = None
+    args: Namespace, dataset: ContinualDataset, weights: Mapping[str, Tensor] | None = None, restoring: bool = False
 ) -> tuple[ContinualModel, StateKeeper]:
     """The model before its first task, and the keeper of its state. Its weights depend on the seed, not the method."""
     args = copy.deepcopy(args)
@@ -40,12 +40,12 @@ def build_model(
     _check_buffer(args, dataset)
     parts = catalogue.of_run(args)
     set_random_seed(args.seed)
-    net = _backbone(parts["backbone"], args)
-    if weights:
-        load_weights(net, weights, Path(args.loadcheck))
+    net = starting_net(_backbone(parts["backbone"], args), args, dataset, weights, restoring)
     net.to(dataset.device, memory_format=memory_format())
     set_random_seed(derived_seed(args.seed))
-    return construct(net, args, dataset, parts)
+    model, keeper = construct(net, args, dataset, parts)
+    leave_out_frozen(keeper, net, args)
+    return model, keeper
 
 
 def _backbone(found: Found, args: Namespace) -> Any:

@@ -23,6 +23,7 @@ from utils.engine.plan import Plan
 from utils.errors import Refusal
 from utils.experiments.identity import CODE_SETTINGS, code_settings, is_built_in
 from utils.experiments.presets import PROTOCOLS, Preset, inherited_files, matching_presets, preset_file
+from utils.experiments.pretrained import pretrained_settings, registered_name
 from utils.experiments.run_parser import RunParser
 from utils.experiments.yaml_file import read_yaml
 from utils.plugins.catalogue import Found
@@ -113,10 +114,14 @@ class Layers:
         given = self._chosen()
         protocol = given.get("protocol", "paper")
         self.beneath = self.dataset.defaults(protocol) | self.parser.changed_defaults() | PROTOCOLS[protocol]
-        backbone = self._part("backbone", self._values()).name
+        self.pretrained: dict[str, Any] = {}
+        asked = self._values()["backbone"]
+        name = asked if "backbone" in self.parts else registered_name(asked)
+        backbone = self._part("backbone", self._values() | {"backbone": name}).name
         self.backbone_flags = backbone_options(backbone).keys() - self.parser.names()
         self.parser.add_parameters(BACKBONES.get(backbone), backbone_options(backbone))
-        self.names["backbone"] = backbone
+        self.pretrained = pretrained_settings(asked, self._values(), self._chosen())
+        self.names["backbone"] = self.pretrained.get("backbone", backbone)
         self.declared = self.parser.declared_defaults() | self.declared
 
     def arguments(self) -> Namespace:
@@ -253,8 +258,8 @@ class Layers:
             changes = {name: value for name, value in changes.items() if name not in overridden}
             values |= changes
             origins |= dict.fromkeys(changes, preset.origin)
-        self.presets = {name: origin for name, origin in origins.items() if name not in given}
-        return values | given
+        self.presets = {name: origin for name, origin in origins.items() if name not in given | self.pretrained}
+        return values | given | self.pretrained
 
     def _matching(self, values: Mapping[str, Any]) -> Iterator[tuple[Preset, set[str]]]:
         """The presets that apply, in order, each with the flags for which it does not count."""

@@ -20,12 +20,14 @@ from utils.engine import run_folder
 from utils.engine.acceleration import StepPath, accelerated
 from utils.engine.display import print_plan, print_summary
 from utils.engine.environment import notice_changes
+from utils.engine.feature_cache import cache_features
 from utils.engine.interruption import Interrupted, StopRequest
 from utils.engine.loop import Loop, enter_task
 from utils.engine.plan import Plan
 from utils.engine.record import Position, Record, new_result
 from utils.errors import Failure, Refusal, notice
 from utils.experiments.building import build_model, restore_state
+from utils.experiments.pretrained import pretrained_weights
 from utils.experiments.supplied import SuppliedData
 from utils.experiments.weights import score_only, scored_weights
 from utils.results.settings import differences
@@ -61,6 +63,7 @@ def carry_out(plan: Plan, origin: Callable[[], Loaded] | None = None) -> Outcome
     if args.dry_run:
         return Outcome(0)
     with explaining_memory():
+        pretrained_weights(args)  # their hash is part of the run's id
         dataset = get_dataset(args)
         if args.inference_only:
             return Outcome(score_only(args, dataset, weights))
@@ -177,6 +180,7 @@ def _start(
     if loaded:
         path.resume(loaded[0]["result"])
     model, keeper = build_model(plan.args, dataset, weights)
+    cache_features(model.net, dataset)
     if not loaded:
         return Record(folder, result, model, keeper, path), Position()
     checkpoint, source = loaded

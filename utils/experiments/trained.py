@@ -16,6 +16,7 @@ from utils.conf import explaining_memory, forked_randomness, get_device
 from utils.engine.acceleration import StepPath, accelerated
 from utils.engine.checkpoint import read_checkpoint
 from utils.engine.evaluation import Scores, evaluate
+from utils.engine.feature_cache import cache_features
 from utils.engine.state import StateKeeper
 from utils.errors import Refusal, notice
 from utils.experiments.building import build_model, restore_state
@@ -57,6 +58,7 @@ class Trained:
             )
         if source.fingerprint != (trained_on := self.result["environment"]["data_fingerprint"]):
             notice(f"this data ({source.fingerprint}) is not what the checkpoint was trained on ({trained_on})")
+        cache_features(self.model.net, self.dataset, training=False)
 
 
 @contextmanager
@@ -95,6 +97,6 @@ def open_trained(
         step_path.resume(result)
         dataset.c_task = stage
         with forked_randomness(dataset.device):
-            model, keeper = step_path.attempt(lambda: build_model(args, dataset))
+            model, keeper = step_path.attempt(lambda: build_model(args, dataset, restoring=True))
         restore_state(keeper, checkpoint, path)
         yield Trained(model, dataset, result, last_task, keeper, step_path)

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 # Where things are kept, what is logged, and how the same mathematics is executed. Data counts by its fingerprint
-# and loaded weights by `initial_weights`, not by their paths.
+# and loaded weights by `initial_weights` or `backbone_hash`, not by their paths.
 NEUTRAL_FLAGS = frozenset(
     {
         *("base_path", "data_dir", "cache_path", "results_path", "checkpoint_path", "output_dir", "models_dir"),
+        "weights_file",
         *("train_list", "test_list"),
         *("config", "experiment_id", "notes", "overwrite", "dry_run"),
         *("checkpoint_every", "savecheck", "loadcheck", "ckpt_name", "save_model", "start_from", "inference_only"),

@@ -9,6 +9,7 @@ from datasets.utils.source import Source
 from utils.engine.run_folder import refuse_changed_data, require_writable
 from utils.errors import Refusal
 from utils.experiments.execution import read_loadcheck
+from utils.experiments.pretrained import pretrained_weights
 from utils.experiments.sweep.planning import dataset_flags
 from utils.experiments.sweep.progress import Warnings
 from utils.experiments.sweep.runs import Run
@@ -49,6 +50,7 @@ def locate(runs: Sequence[Run]) -> list[Run]:
     for run in runs:
         args = run.plan.args
         _make_absolute(run)
+        pretrained_weights(args)  # downloaded once, before any worker starts; their hash names the folder
         dataset = get_dataset(Namespace(**vars(args) | {"device": "cpu"}))  # the submitting host may have no GPU
         data = repr(
             (args.dataset, getattr(args, "source_hash", None), args.base_path, args.cache_path, dataset_flags(args))
