@@ -27,7 +27,7 @@ NOTES = "β → 漢"
 
 
 @pytest.fixture
-def windows(monkeypatch):
+def windows(monkeypatch, tmp_path):
     for module, names in LACKING.items():
         for name in names.split():
             monkeypatch.delattr(module, name, raising=False)
