@@ -22,14 +22,16 @@ def without_conflict(gradient: Tensor, reference: Tensor) -> Tensor:
 class AGem(RehearsalModel):
     """Averaged Gradient Episodic Memory (Chaudhry et al., ICLR 2019).
 
-    Cost: two passes, each with its own backward pass; one net.
+    Cost: two passes, each with its own backward pass.
 
-    Verified: reproduces the weights that Mammoth's code (tag neurips2020) reaches over three tasks in float64.
+    Verified: the weights agree with Mammoth's code (tag neurips2020) to 1e-8 in float64, on a small problem of three
+    tasks.
 
     Choices:
-    - Each task stores ⌊buffer / all tasks⌋ random samples, as at that tag. Later Mammoth stores just one batch.
-    - With fewer slots than tasks, the earliest tasks store one sample each.
-    - `--protocol online` sets `--reservoir 1`, as in VR-MCL's code, the source of the published online figures.
+    - Each task stores ⌊buffer size / number of tasks⌋ random images, as in that tag. Later versions store just one
+      batch.
+    - With fewer slots than tasks, the earliest tasks store one image each.
+    - `--protocol online` sets `--reservoir 1`, as in VR-MCL's code, which produced the published online figures.
     """
 
     NAME = "agem"
@@ -38,7 +40,7 @@ class AGem(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--reservoir", type=boolean, default=False, help="fill a reservoir at every step, not a share per task")
+        add("--reservoir", type=boolean, default=False, help="use reservoir sampling, not a fixed share per task")
         return parser
 
     @classmethod

@@ -113,7 +113,7 @@ class Bic(RehearsalModel):
             self.buffer.add_data(raw, labels, task_labels=torch.full_like(labels, self.current_task))
 
     def fit_correction(self, net: nn.Module) -> tuple[float, float]:
-        """Eq. 4 and 5: the a and b for the new classes' logits that minimise the loss on the held-out images."""
+        """The a and b for the new classes' logits that minimise the loss on the held-out images."""
         a, b = (torch.tensor(start, device=self.device, requires_grad=True) for start in (1.0, 0.0))
         optimiser = torch.optim.Adam([a, b], lr=CORRECTION_LR)
         for _ in range(self.args.bic_epochs if self.held_out and len(self.held_out[0]) else 0):

@@ -17,17 +17,18 @@ from utils.flag_types import non_negative_float, probability, share
 class ClsEr(RehearsalModel):
     """Complementary Learning System Experience Replay (Arani et al., ICLR 2022).
 
-    Cost: two passes of the working net, one of them over stream and replay together, and one without gradient of each
-    average; three nets.
+    Cost: two passes of the working net, one of them over stream and replay together, and one pass without gradient of
+    each of its two moving averages.
 
-    Scored: the stable net, or the one that `--scored_model` names.
+    Scored: the stable average, or the net that `--scored_model` names.
 
-    Verified: reproduces the working net's weights that the authors' code (in the SARL release) reaches over three
-    tasks in float64, with both averages updated at every step. The random updates have a test of their own.
+    Verified: the working net's weights agree with the authors' code (in the SARL release) to 1e-8 in float64, on a
+    small problem in which both averages are updated at every step. The random updates are tested separately.
 
     Choices:
-    - The authors' code logs all three nets. We take the stable one to be the published one.
-    - `--protocol online` scores the working net and uses faster averages, as in VR-MCL's code, the source of the
+    - The authors' code logs the accuracy of all three nets. We assume that the published one is the stable net's.
+    - On Tiny ImageNet the learning rate is the authors' 0.05. The SARL release runs CLS-ER there with 0.1.
+    - `--protocol online` scores the working net and uses faster averages, as in VR-MCL's code, which produced the
       published online figures.
     """
 
@@ -37,7 +38,7 @@ class ClsEr(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--reg_weight", type=non_negative_float, default=0.15, help="weight of the averages' logits")
+        add("--reg_weight", type=non_negative_float, default=0.15, help="weight of the loss on the averages' logits")
         for name, rate in (("stable", 0.1), ("plastic", 0.3)):
             add(f"--{name}_model_update_freq", type=share, default=rate, help=f"chance of a {name} update per step")
             add(f"--{name}_model_alpha", type=probability, default=0.999, help=f"decay of the {name} average")

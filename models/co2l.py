@@ -24,23 +24,25 @@ BASE_TEMPERATURE, WARMUP_LR, FINAL_LR_SHARE = 0.07, 0.01, 0.001
 class Co2l(RehearsalModel):
     """Co2L, contrastive continual learning (Cha et al., ICCV 2021).
 
-    Cost: one pass over two views of the batch, and from the second task one more through a frozen copy. An epoch
-    covers the task and the buffer. After each task, `--linear_epochs` epochs without gradient through the backbone.
+    Cost: one pass over two views of the batch, and from the second task one more through a frozen copy. An epoch covers
+    the task and the buffer. Each task ends with `--linear_epochs` epochs that train only a linear classifier.
 
-    Scored: the backbone with a linear classifier that is fitted anew after each task, on that task and the buffer,
-    after its last epoch. `--eval_epochs` therefore sees the previous task's classifier.
+    Scored: the backbone with that classifier, which is fitted from scratch on the task and the buffer. `--eval_epochs`
+    therefore uses the previous task's classifier.
 
-    Verified: a step, the schedule, the linear evaluation and the buffer against literal versions in the tests. It has
-    not been run beside the authors' code.
+    Verified: a step, the schedule, the linear evaluation and the buffer are tested against a slow, literal version of
+    the algorithm. The weights have not been compared with those of the authors' code.
 
     Choices:
-    - The first task's 500 epochs, the 10 of warm-up and the 100 of linear evaluation scale with `--n_epochs`; the
-      linear rate decays after 60, 75 and 90% of its epochs.
-    - The learning rate is set once per epoch, in the warm-up too; `--scheduler_mode iter` sets it at each step. The
-      warm-up ends at the rate that the schedule has there.
-    - The projection's hidden layer is as wide as the features.
-    - If the classes do not divide the buffer, random ones get an image more.
-    - Where classes recur (GCIL), the anchors are the images of the classes in the current task.
+    - The backbone's initialisation and the handling of a short last batch (`--drop_last`) are the same as for the other
+      methods here. Both differ from the authors' code.
+    - The 500 epochs of the first task, the 10 of warm-up and the 100 of linear evaluation are scaled by `--n_epochs` /
+      `--full_epochs`. The linear classifier's learning rate decays after 60, 75 and 90% of its epochs.
+    - The learning rate changes once per epoch, also in the warm-up; `--scheduler_mode iter` changes it at each step.
+      The warm-up rises to the rate that the schedule has at its end.
+    - The projection head's hidden layer is as wide as the features.
+    - If the buffer does not divide evenly among the classes, randomly chosen classes get one more image.
+    - Where classes recur (GCIL), the anchors are the images of all classes in the current task.
     """
 
     NAME = "co2l"
@@ -59,9 +61,9 @@ class Co2l(RehearsalModel):
         add("--current_temp", type=positive_float, default=0.2, help="the trained net's temperature in distillation")
         add("--past_temp", type=positive_float, default=0.01, help="the frozen net's temperature in distillation")
         add("--distill_power", type=non_negative_float, default=1.0, help="weight of the distillation")
-        add("--min_area", type=share, default=0.2, help="the least share of an image that a view keeps")
-        add("--blur", type=probability, default=0.0, help="how often a view is blurred")
-        add("--full_epochs", type=epochs, default=100, help="the --n_epochs at which the next three are not scaled")
+        add("--min_area", type=share, default=0.2, help="smallest share of an image's area that a crop keeps")
+        add("--blur", type=probability, default=0.0, help="probability that a view is blurred")
+        add("--full_epochs", type=epochs, default=100, help="the --n_epochs at which all phases have full length")
         add("--start_epoch", type=epochs, help="epochs of the first task (default: 500, scaled)")
         add("--warmup_epochs", type=whole(0, MAX_EPOCHS), help="epochs of rising learning rate (default: 10, scaled)")
         add("--linear_epochs", type=epochs, help="epochs of the linear evaluation (default: 100, scaled)")

@@ -16,7 +16,8 @@ class Der(RehearsalModel):
 
     Cost: two passes.
 
-    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks.
     """
 
     NAME = "der"
@@ -26,7 +27,7 @@ class Der(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--alpha", type=non_negative_float, default=0.3, help="weight of the stored logits")
+        add("--alpha", type=non_negative_float, default=0.3, help="weight of the loss on the stored logits")
         return parser
 
     def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:

@@ -16,11 +16,12 @@ class Derpp(RehearsalModel):
 
     Cost: three passes.
 
-    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks.
 
     Choices:
-    - On CIFAR-100, Mammoth publishes values only for its 10 tasks and buffer 500. They serve for the other settings
-      too, with the alpha of tpami2023 (0.1; today's Mammoth has 0.3).
+    - On CIFAR-100, Mammoth publishes values only for 10 tasks and a buffer of 500. We use them for the other settings
+      too, with the `--alpha` of that tag (0.1; today's Mammoth has 0.3).
     """
 
     NAME = "derpp"
@@ -29,8 +30,8 @@ class Derpp(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--alpha", type=non_negative_float, default=0.1, help="weight of the stored logits")
-        add("--beta", type=non_negative_float, default=0.5, help="weight of the stored labels")
+        add("--alpha", type=non_negative_float, default=0.1, help="weight of the loss on the stored logits")
+        add("--beta", type=non_negative_float, default=0.5, help="weight of the loss on the stored labels")
         return parser
 
     def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:

@@ -23,27 +23,30 @@ from utils.flag_types import non_negative_float, whole
 class Dri(RehearsalModel):
     """DRI, deep retrieval and imagination (Wang et al., AAAI 2022).
 
-    Cost: one pass in the first task. Later two, on the replayed and imagined images and on a mix, and one each
-    through a frozen copy and the generator. An epoch covers the task and the buffer. The GAN trains between tasks.
+    Cost: one pass in the first task. Later two, one on replayed and generated images and one on a mix of stream and
+    replay, plus one each through a frozen copy and the generator. An epoch covers the task and the buffer. The GAN
+    trains between tasks.
 
-    Scored: the cosine between an image's embedding and each class's mean over the buffer. The means are taken after
-    each task, so `--eval_epochs` sees the previous task's.
+    Scored: the cosine between an image's embedding and each class's mean over the buffer. The means are computed after
+    each task, so `--eval_epochs` uses the previous task's.
 
-    Verified: a step, a task boundary and the GAN's steps against literal versions in the tests. It follows a
-    description of an anonymous release, which may differ from the final paper, and has not been run beside it.
+    Verified: a step, a task's end and the GAN's steps are tested against a slow, literal version of the algorithm. We
+    follow an anonymous code release, which may differ from the final paper, and have not compared weights with it.
 
     Choices:
-    - The GAN works on raw images scaled to [-1, 1], which its tanh can reach, and imagines in eval mode. Stored and
-      imagined images are then augmented alike.
-    - The release's transposed buffer images and its weight penalty without a gradient are not reproduced.
-    - The GAN's width follows `--num_filters`, and its 20 and 5 epochs at `--n_epochs 100` scale with that flag. It is
-      not trained after the last task, where nothing would use it.
-    - The U-Net upsamples by repeating pixels and takes noise as 8, 4 and 2 channels. The critic ends in an average
-      over the map and a hidden layer. A last short batch of the GAN is filled with repeats.
-    - One pass on the replayed and imagined images serves both of their terms.
-    - The mix is drawn from the stream's batch and the real half of the replay batch, and has at least one of each.
+    - The learning rate is constant on every benchmark, as in that release.
+    - The GAN works on raw images scaled to [-1, 1], the range of its tanh, and generates in eval mode. Stored and
+      generated images are then augmented in the same way.
+    - We do not reproduce two bugs of the release: it transposes the buffer's images, and its weight penalty has no
+      gradient.
+    - The GAN's width follows `--num_filters`, and its epochs scale with `--n_epochs` (20 on the task and 5 on the
+      buffer at 100). It is not trained after the last task, when nothing would use it.
+    - The U-Net upsamples by repeating pixels, and takes noise as 8, 4 and 2 channels. The critic ends in average
+      pooling and a hidden layer. The GAN's short last batch is filled with repeated images.
+    - One pass on the replayed and generated images gives both their distillation loss and their metric loss.
+    - The mix is drawn from the stream batch and from the stored images of the replay batch, with at least one of each.
     - With more classes than slots, the first classes keep one image each, and the others cannot be predicted.
-    - A class that recurs (GCIL) keeps the images that it has.
+    - A class that recurs (GCIL) keeps its stored images, and gets no new ones.
     """
 
     NAME = "dri"
@@ -57,12 +60,12 @@ class Dri(RehearsalModel):
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add, epochs = RehearsalModel.get_parser(parser).add_argument, whole(0, MAX_EPOCHS)
         add("--alpha", type=non_negative_float, default=1.0, help="weight of the metric loss on replayed images")
-        add("--beta", type=non_negative_float, default=0.4, help="weight of the frozen net's embeddings")
+        add("--beta", type=non_negative_float, default=0.4, help="weight of the distillation of the embeddings")
         add("--embedding_dim", type=whole(1, 8192), default=200, help="size of the embedding")
-        add("--GAN", **SWITCH, default=True, help="replay imagined images beside the stored ones")
-        add("--gan_width", type=whole(1, 256), help="the GAN's first width (default: --num_filters, at most 64)")
-        add("--gan_epochs", type=epochs, help="the GAN's epochs on a task (default: --n_epochs / 5)")
-        add("--gan_buffer_epochs", type=epochs, help="its epochs on the buffer (default: --n_epochs / 20)")
+        add("--GAN", **SWITCH, default=True, help="also replay images that the GAN generates")
+        add("--gan_width", type=whole(1, 256), help="width of the GAN (default: --num_filters, at most 64)")
+        add("--gan_epochs", type=epochs, help="GAN epochs on each task (default: --n_epochs / 5)")
+        add("--gan_buffer_epochs", type=epochs, help="GAN epochs on the buffer (default: --n_epochs / 20)")
         return parser
 
     @classmethod

@@ -14,12 +14,14 @@ from utils.flag_types import boolean
 class Er(RehearsalModel):
     """Experience Replay (Riemer et al., ICLR 2019).
 
-    Cost: one pass, over stream and replay together.
+    Cost: one pass, over the stream batch and the replay batch together.
 
-    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks.
 
     Choices:
-    - The online protocol also uses Mammoth's single pass. The ER behind the paper's Table 5 is --two_passes 1.
+    - Every protocol uses Mammoth's single pass by default. The ER in the SARL paper's Table 5 makes two passes, so the
+      sweep `paper/table5` sets `--two_passes 1`.
     """
 
     NAME = "er"
@@ -28,7 +30,7 @@ class Er(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--two_passes", type=boolean, default=False, help="add the mean losses of two passes, as VR-MCL's ER does")
+        add("--two_passes", type=boolean, default=False, help="pass stream and replay separately, and add their losses")
         return parser
 
     def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:

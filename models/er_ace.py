@@ -15,11 +15,11 @@ class ErAce(RehearsalModel):
 
     Cost: two passes; one in the first task.
 
-    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64; the
-    mask within a batch against a literal formula.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks. The mask of the classes that a batch lacks is tested against a literal formula.
 
     Choices:
-    - The head is linear, as in tpami2023; today's Mammoth defaults to a cosine head.
+    - The classifier is linear, as in that tag. Today's Mammoth defaults to a cosine classifier.
     - The learning rate is 0.03 wherever none is published.
     """
 

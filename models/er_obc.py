@@ -17,18 +17,20 @@ from utils.flag_types import positive_int, probability
 class ErObc(RehearsalModel):
     """Experience Replay with Online Bias Correction (Chrysakis and Moens, ICLR 2023).
 
-    Cost: one net with a second linear head; three passes per step, the last without gradient through the backbone.
+    Cost: three passes, the last without gradient through the backbone. The net has a second linear head, the surrogate,
+    through which the backbone is trained.
 
     Scored: the output head, which is the backbone's own `classifier`.
 
-    Verified: steps on both sides of a task boundary match a literal version of the algorithm in float64.
+    Verified: steps before and after a task's end are tested in float64 against a slow, literal version of the
+    algorithm.
 
     Choices:
-    - The code of VR-MCL, behind the SARL paper's figures, bypasses the surrogate head and lacks the output head's
-      optimiser. This is the method as it was intended.
+    - We implement the method as intended. VR-MCL's code, which produced the figures in the SARL paper, bypasses the
+      surrogate head and has no optimiser for the output head.
     - Both heads start from the same weights, and share one learning rate and schedule.
-    - Labels are not smoothed, as in that code; `--obc_smoothing` smooths those of the output head.
-    - The output head's pass runs BatchNorm in train mode, like the others.
+    - Labels are not smoothed, as in that code. `--obc_smoothing` smooths those of the output head.
+    - The output head's pass runs BatchNorm in train mode, like the other passes.
     """
 
     NAME = "er_obc"
@@ -38,7 +40,7 @@ class ErObc(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--obc_batch_size", type=positive_int, default=50, help="images per draw for the output head")
+        add("--obc_batch_size", type=positive_int, default=50, help="size of the output head's replay batch")
         add("--obc_smoothing", type=probability, default=0.0, help="label smoothing for the output head")
         return parser
 

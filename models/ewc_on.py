@@ -17,17 +17,18 @@ from utils.flag_types import non_negative_float, probability
 class EwcOn(ContinualModel):
     """Online Elastic Weight Consolidation (Schwarz et al., ICML 2018).
 
-    Cost: one pass; one net, and two more values for each weight. Each task but the last ends with a forward and a
-    backward pass for every single training image.
+    Cost: one pass, and two extra values for each weight. Each task but the last ends with a forward and a backward pass
+    for every single training image.
 
-    Verified: the weights agree with Mammoth's code (tags neurips2020 and tpami2023) to 1e-15 over three small tasks in
-    float64; the BatchNorm statistics differ, by choice. Steps and task boundaries also match a literal version in the
-    tests.
+    Verified: the weights agree with Mammoth's code (tags neurips2020 and tpami2023) to 1e-15 in float64, on a small
+    problem of three tasks; BatchNorm's statistics differ, as explained below. Steps and a task's end are also tested
+    against a slow, literal version of the algorithm.
 
     Choices:
-    - The Fisher information is Mammoth's estimate: true labels, each weighted by its probability, one augmented image
-      per pass in train mode. The penalty has no factor ½.
-    - These passes leave the BatchNorm statistics alone. In Mammoth they replace them just before the evaluation.
+    - The Fisher information is Mammoth's estimate: the gradient for the true label, weighted by that label's
+      probability, from one augmented image at a time in train mode. The penalty has no factor ½.
+    - These passes do not change BatchNorm's running statistics. In Mammoth they overwrite them just before the
+      evaluation.
     """
 
     NAME = "ewc_on"

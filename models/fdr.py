@@ -17,16 +17,17 @@ from utils.flag_types import non_negative_float
 class Fdr(RehearsalModel):
     """Function Distance Regularisation (Benjamin et al., ICLR 2019).
 
-    Cost: two passes and two optimiser steps per batch; one net.
+    Cost: two passes and two optimiser steps per batch.
 
-    Verified: reproduces the weights that Mammoth's code (tag tpami2023) reaches over three tasks in float64. The
-    shrinking of old tasks' shares has a test of its own.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks. The shrinking of old tasks' shares of the buffer is tested separately.
 
     Choices:
-    - `--alpha` is accepted and reported as ignored: Mammoth's code, the source of the published figures, never uses it.
-    - Logits are stored from train-mode passes over the augmented new samples, in batches of `--batch_size`, and these
-      passes move the BatchNorm statistics. Mammoth passes one further batch, of which it stores nothing; we do not.
-    - With fewer slots than tasks, the earliest tasks keep one sample each, where Mammoth would empty the buffer.
+    - `--alpha` is ignored, with a warning. Mammoth's code, which produced the published figures, never uses it.
+    - The stored logits come from train-mode passes over the augmented new images, in batches of `--batch_size`, and
+      these passes update BatchNorm's running statistics. Mammoth passes one more batch and stores nothing of it; we
+      skip that batch.
+    - With fewer slots than tasks, the earliest tasks keep one image each. Mammoth would empty the buffer.
     """
 
     NAME = "fdr"
@@ -36,14 +37,14 @@ class Fdr(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--alpha", type=non_negative_float, help="has no effect, as in Mammoth, whose commands give it")
+        add("--alpha", type=non_negative_float, help="has no effect; accepted so that Mammoth's commands run")
         return parser
 
     @classmethod
     def check_args(cls, args: Namespace) -> Iterator[str]:
         if args.alpha is not None:
             args.alpha = None
-            yield "--alpha is ignored: fdr's replay takes a step of its own, with no weight"
+            yield "--alpha is ignored: fdr takes a separate, unweighted step on its replay loss"
         yield from too_few_slots(args)
 
     def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:

@@ -25,18 +25,23 @@ TEMPERATURE = 0.07
 class Gcr(RehearsalModel):
     """GCR, gradient coreset replay (Tiwari et al., CVPR 2022).
 
-    Cost: four passes, on the stream and on three draws, the last in two views. Beside the buffer it keeps a pool of
-    `--reservoir_size` images of the current task. After each task, a pass over both and a matching pursuit per class.
+    Cost: four passes: the stream, and three replay batches, the last in two views. Besides the buffer it keeps a pool
+    of `--reservoir_size` images of the current task. Each task ends with a pass over both, and a matching pursuit for
+    each class that selects the new buffer.
 
-    Verified: a step and a task boundary against literal versions in the tests, with each sample's gradient from
-    autograd. The authors' release does not run as it stands; this is its evident intent.
+    Verified: a step and a task's end are tested against a slow, literal version of the algorithm, which takes each
+    image's gradient from autograd. The authors' release does not run unchanged, and we have not compared weights with
+    it.
 
     Choices:
-    - `--gamma` is 0.1. The release's 0 switches off the contrastive term that the paper uses.
-    - The pool is as large as the buffer; the release's holds 200 images.
-    - The gradients for the selection are taken in eval mode.
-    - A class's share of a budget is rounded to the nearest whole number, and an excess is cut at random.
-    - The pursuit drops a weight of zero like a negative one, so every stored image counts.
+    - `--gamma` is 0.1. The release's default of 0 would turn off the contrastive loss that the paper uses.
+    - The learning rate is constant on every benchmark, as in the release.
+    - The pool is as large as the buffer. The release's holds 200 images.
+    - Images that all fit into their share of the buffer are kept with their weights, without a selection.
+    - The gradients for the selection are computed in eval mode.
+    - A class's quota is rounded to the nearest whole number. If the quotas then exceed the budget, random images are
+      removed.
+    - The pursuit drops an image whose weight is zero, as it does for a negative weight.
     """
 
     NAME = "gcr"
@@ -44,8 +49,8 @@ class Gcr(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--alpha", type=non_negative_float, default=0.1, help="weight of the stored logits")
-        add("--beta", type=non_negative_float, default=0.5, help="weight of the stored labels")
+        add("--alpha", type=non_negative_float, default=0.1, help="weight of the loss on the stored logits")
+        add("--beta", type=non_negative_float, default=0.5, help="weight of the loss on the stored labels")
         add("--gamma", type=non_negative_float, default=0.1, help="weight of the contrastive loss")
         add("--reservoir_size", type=whole(1, MAX_BUFFER_SIZE), help="images in the pool (default: --buffer_size)")
         return parser

@@ -52,19 +52,21 @@ def project(gradients: Tensor, margin: float) -> tuple[Tensor, bool]:
 class Gem(RehearsalModel):
     """Gradient Episodic Memory (Lopez-Paz and Ranzato, NeurIPS 2017).
 
-    Cost: one pass over each old task's memory and one over the stream, each with its own backward pass, then a small
-    quadratic program on the host, so the step is not captured; one net.
+    Cost: one pass over each old task's stored images and one over the stream, each with its own backward pass. A small
+    quadratic program then runs on the CPU, so the step cannot use a CUDA graph.
 
-    Verified: reproduces the weights that Mammoth's code (tag neurips2020) reaches over three tasks in float64. The
-    projection is tested against an exhaustive solver, and on zero, repeated, opposite and badly scaled gradients.
+    Verified: the weights agree with Mammoth's code (tag neurips2020) to 1e-8 in float64, on a small problem of three
+    tasks. The projection is tested against an exhaustive solver, and on zero, repeated, opposite and badly scaled
+    gradients.
 
     Choices:
-    - Each task stores ⌊buffer / all tasks⌋ random samples, as at that tag. The tag tpami2023 stores just one batch.
-    - With fewer slots than tasks, the earliest tasks store one sample each, and the others set no constraint.
-    - A program that is singular in float64 is solved with a slightly larger ridge. The result counts these
-      `fallbacks` for each task, beside its `projections`.
-    - `--protocol online` sets `--seen_classes_only 1` and `--one_batch_per_task 1`, as in VR-MCL's code, the source
-      of the published online figures.
+    - Each task stores ⌊buffer size / number of tasks⌋ random images, as in that tag. The tag tpami2023 stores just one
+      batch.
+    - With fewer slots than tasks, the earliest tasks store one image each, and the others add no constraint.
+    - If the quadratic program is singular in float64, it is solved again with a slightly larger ridge term. For each
+      task, the result file counts these `fallbacks` and all `projections`.
+    - `--protocol online` sets `--seen_classes_only 1` and `--one_batch_per_task 1`, as in VR-MCL's code, which produced
+      the published online figures.
     """
 
     NAME = "gem"
@@ -72,7 +74,12 @@ class Gem(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--gamma", type=non_negative_float, default=0.5, help="the least weight of an old task in a projection")
+        add(
+            "--gamma",
+            type=non_negative_float,
+            default=0.5,
+            help="least weight of each old task's gradient in a projection",
+        )
         add("--seen_classes_only", type=boolean, default=False, help="limit the stream's loss to the classes so far")
         add("--one_batch_per_task", type=boolean, default=False, help="store at most --batch_size samples of a task")
         return parser

@@ -59,7 +59,7 @@ class ICarl(RehearsalModel):
         append_to_task(dataset, self.buffer)
 
     def observe(self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor) -> Tensor:
-        """Algorithm 3: the targets are the labels for the new classes, and the frozen net's outputs for the old."""
+        """The targets are the labels for the new classes, and the frozen net's outputs for the old."""
         old, seen = self.n_past_classes, self.n_seen_classes
         outputs = self.net(inputs)[:, :seen]
         targets = torch.zeros_like(outputs).scatter_(1, labels[:, None], 1)

@@ -11,11 +11,11 @@ class Joint(Sgd):
 
     Cost: one pass.
 
-    Verified: its weights equal those of sgd on the same data as one task.
+    Verified: its weights equal those of `sgd` trained on the same data as a single task.
 
     Choices:
-    - The net is the dense ResNet-18; the SARL release gives its joint baseline k-WTA.
-    - It is scored once, at the end, so the metrics that need earlier scores are n/a.
+    - The net is the ordinary ResNet-18. The joint baseline of the SARL release uses k-WTA.
+    - It is evaluated only at the end, so metrics that need earlier accuracies are n/a.
     """
 
     NAME = "joint"

@@ -12,18 +12,21 @@ from models.utils.look_ahead import Episode, LookAheadModel
 class LaMaml(LookAheadModel):
     """Look-ahead MAML (Gupta, Yadav and Paull, NeurIPS 2020).
 
-    Cost: one net, and a step size for each weight; for each chunk of 8 stream images a second-order pass and a pass
-    over the query set, then one pass without gradient: nine passes for a batch of 32.
+    Cost: nine passes for a batch of 32. Each chunk of 8 stream images takes a second-order pass and a pass over the
+    query set (the batch and a replay batch), and one pass without gradient follows. Each weight has its own step size.
 
-    Verified: steps on both sides of a task boundary match a literal version of the algorithm in float64.
+    Verified: steps before and after a task's end are tested in float64 against a slow, literal version of the
+    algorithm.
 
     Choices:
-    - Each query image's loss covers only its own task's logits, as in the authors' code and VR-MCL's. Nothing then
-      teaches the net to tell tasks apart, so Class-IL is weak, and tasks of one class teach nothing at all.
-      `--query_logits seen` covers all classes so far.
-    - The look-ahead leaves BatchNorm's running statistics alone. One ordinary pass over the query set, after the
-      update, keeps them.
-    - `--lr` and the optimiser's flags train the step sizes. A schedule also scales the update of the weights.
+    - A query image's loss covers only its own task's logits, as in the authors' code and VR-MCL's. The net then never
+      learns to tell tasks apart, so Class-IL accuracy is low, and a task of one class teaches nothing. `--query_logits
+      seen` covers all classes so far.
+    - Images are offered to the buffer in a task's first epoch only, as in VR-MCL's code.
+    - The inner loop does not change BatchNorm's running statistics. They come from the last pass, over the query set
+      after the update.
+    - `--lr` and the optimiser's flags apply to the step sizes. A learning-rate schedule also scales the update of the
+      weights.
     - The defaults are VR-MCL's published values.
     """
 
@@ -33,7 +36,7 @@ class LaMaml(LookAheadModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = LookAheadModel.get_parser(parser).add_argument
-        add("--query_logits", default="task", choices=["task", "seen"], help="what a query image's loss covers")
+        add("--query_logits", default="task", choices=["task", "seen"], help="the classes in a query image's loss")
         return parser
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

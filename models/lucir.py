@@ -63,8 +63,8 @@ class Lucir(RehearsalModel):
         add = RehearsalModel.get_parser(parser).add_argument
         add("--lamda_base", type=non_negative_float, default=5.0, help="base weight of the feature distillation")
         add("--lamda_mr", type=non_negative_float, default=1.0, help="weight of the margin ranking loss")
-        add("--k_mr", type=positive_int, default=2, help="how many of the closest new classes that loss covers")
-        add("--mr_margin", type=non_negative_float, default=0.5, help="the margin of that loss, as a cosine")
+        add("--k_mr", type=positive_int, default=2, help="how many hard negatives the margin loss uses")
+        add("--mr_margin", type=non_negative_float, default=0.5, help="margin between cosines in the margin loss")
         add("--fitting_epochs", type=whole(0, MAX_EPOCHS), default=20, help="epochs of fine-tuning on the buffer")
         add("--lr_finetune", type=positive_float, default=0.01, help="learning rate of the fine-tuning")
         add("--imprint_weights", type=boolean, default=True, help="start a new class's weights at its mean features")

@@ -18,19 +18,20 @@ from utils.flag_types import non_negative_float, positive_float, whole
 class Lwf(ContinualModel):
     """Learning without Forgetting (Li and Hoiem, ECCV 2016).
 
-    Cost: one pass; one net, and the old classes' logits for each image of the task. Each task but the first begins
-    with `--head_epochs` of forward passes that train only the head.
+    Cost: one pass. The old classes' logits are kept for each image of the task. Each task but the first begins with
+    `--head_epochs` epochs that train only the classifier.
 
-    Verified: the weights agree with Mammoth's code (tags neurips2020 and tpami2023) to 1e-13 over three small tasks in
-    float64, once that is made to record on normalised images; as released it ends up to 0.1 away. A step and a task
-    boundary also match a literal version in the tests.
+    Verified: the weights agree with Mammoth's code (tags neurips2020 and tpami2023) to 1e-13 in float64, on a small
+    problem of three tasks, after that code is changed to record logits on normalised images. Without the change they
+    differ by up to 0.1. A step and a task's start are also tested against a slow, literal version of the algorithm.
 
     Choices:
-    - The old logits are recorded on normalised images. Mammoth records them on raw ones, unlike any it trained on.
-    - `--wd_reg` is the term of Mammoth's tag neurips2020. Later ones use `--optim_wd`, as does the seq-cifar100 preset.
-    - `--softmax_temp` acts. Both of Mammoth's tags always use 2.
-    - The head's warm-up uses plain SGD at the constant `--lr`, whatever the optimiser and the schedule.
-    - GCIL is refused, as its tasks have no separate old and new classes.
+    - The old logits are recorded on normalised images. Mammoth records them on raw images, which its net never sees in
+      training.
+    - `--wd_reg` is the weight penalty of the tag neurips2020. Later versions use `--optim_wd`, as does our preset for
+      seq-cifar100.
+    - `--softmax_temp` takes effect. Both of Mammoth's tags ignore it and use 2.
+    - The classifier's warm-up uses plain SGD at a constant `--lr`, whatever the optimiser and the schedule.
     """
 
     NAME = "lwf"

@@ -15,18 +15,20 @@ from utils.flag_types import boolean, share, whole
 class Mer(RehearsalModel):
     """Meta-Experience Replay (Riemer et al., ICLR 2019).
 
-    Cost: one net; a pass and an optimiser step for each image of the draw and of the batch, so 33 for each image of
-    the stream.
+    Cost: a pass and an optimiser step for each image of the replay batch and of the stream batch, which by default is
+    33 for each image of the stream.
 
-    Verified: steps on both sides of a task boundary match a literal version of the algorithm in float64.
+    Verified: steps before and after a task's end are tested in float64 against a slow, literal version of the
+    algorithm.
 
     Choices:
-    - One step per image, the stream's last, as in the code of VR-MCL. `--per_sample 0` takes one step on all of them,
-      as Mammoth does; with `--beta 1 --gamma 1` that is ER.
-    - The stream comes one image at a time, with a draw of 32. Under a larger `--batch_size` the whole batch takes that
-      image's place: it follows one draw, which then has `--batch_size` images unless `--minibatch_size` is given.
-    - Values are published for MNIST only. We keep their `--beta`, `--gamma` and `--batch_num` and their single epoch.
-    - Reptile moves the parameters. BatchNorm's running statistics stay as the passes leave them.
+    - It takes one step per image, with the stream's image last, as in VR-MCL's code. `--per_sample 0` takes one step on
+      all of them, as Mammoth does; with `--beta 1 --gamma 1` that equals ER.
+    - By default the stream comes one image at a time, with a replay batch of 32. With a larger `--batch_size`, the
+      whole stream batch follows one replay batch, of the same size unless `--minibatch_size` is given.
+    - Hyper-parameters are published for MNIST only. We use their `--beta`, `--gamma`, `--batch_num` and single epoch
+      everywhere.
+    - The Reptile updates apply to the parameters, not to BatchNorm's running statistics.
     """
 
     NAME = "mer"
@@ -35,10 +37,10 @@ class Mer(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--beta", type=share, default=1.0, help="the share of the progress on one draw that is kept")
-        add("--gamma", type=share, default=1.0, help="the share of the progress on all draws that is kept")
-        add("--batch_num", type=whole(1, 1000), default=1, help="draws from the buffer for each batch of the stream")
-        add("--per_sample", type=boolean, default=True, help="0 takes one step on a draw and the batch together")
+        add("--beta", type=share, default=1.0, help="rate of the Reptile update within a replay batch")
+        add("--gamma", type=share, default=1.0, help="rate of the Reptile update across replay batches")
+        add("--batch_num", type=whole(1, 1000), default=1, help="replay batches for each stream batch")
+        add("--per_sample", type=boolean, default=True, help="one step per image; 0 takes one step per batch")
         parser.set_defaults(batch_size=1)
         return parser
 

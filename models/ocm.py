@@ -22,18 +22,23 @@ TEMPERATURE, VARIANTS, REPLAY_PER_CLASS = 0.07, 16, 7
 class Ocm(RehearsalModel):
     """OCM, online continual learning through mutual information maximisation (Guo et al., ICML 2022).
 
-    Cost: one pass on 32 images for each sample of the stream and the replay, and one for the cross-entropy. From the
-    second task two more through a frozen copy, on 17 images for each replayed sample.
+    Cost: one pass on 32 rotations and views of each stream and replay image, and one for the cross-entropy. From the
+    second task, two more through a frozen copy, on 17 images for each replayed one.
 
-    Verified: a step in the first and in a later task, and the boundary between them, against a literal version in the
-    tests. It has not been run beside the authors' code.
+    Verified: the gradients of the three contrastive losses agree with the authors' functions to 1e-15 in float64, when
+    their ε is removed (see below). Whole steps and a task's end are tested against a slow, literal version of the
+    algorithm.
 
     Choices:
-    - Batch size and width are the protocol's; the authors' are `--batch_size 10 --num_filters 64`. The settings
+    - We use the exact log-softmax. The authors compute log(p + 1e-8), which silences pairs whose probability is below
+      that.
+    - The optimiser's state carries over from task to task, as in the authors' code.
+    - Batch size and width are the protocol's. The authors use `--batch_size 10 --num_filters 64`, and the settings
       behind the SARL paper's Table 5 are unknown.
     - The frozen copy runs in eval mode.
-    - One window of the features serves both sets of a step. With fewer than 128 features, the projection has as many.
-    - `--augment 0` leaves the 16 rotations, which define the pseudo-classes.
+    - Stream and replay share one random window of the features in each step. With fewer than 128 features, the
+      projection is as wide as the features.
+    - `--augment 0` keeps the 16 rotations, since they define the pseudo-classes.
     """
 
     NAME = "ocm"

@@ -23,21 +23,23 @@ SPARE_CHANNELS = 1.1  # heterogeneous dropout keeps this many channels for each 
 class Scommer(RehearsalModel):
     """Sparse Coding in a Dual Memory System (Sarfraz et al., AAAI 2023).
 
-    Cost: two passes of the working net, and one without gradient of its average; two nets.
+    Cost: two passes of the working net, and one without gradient of its moving average.
 
-    Scored: the average.
+    Scored: the moving average.
 
-    Verified: both nets, the counts and the dropout's chances agree with the authors' code to 1e-14, over three small
-    tasks in float64 with the same random draws. Steps and task boundaries also match a literal version in the tests.
+    Verified: both nets, the activity counts and the dropout probabilities agree with the authors' code to 1e-14 in
+    float64, on a small problem of three tasks with the same random draws. Steps and a task's end are also tested
+    against a slow, literal version of the algorithm.
 
     Choices:
-    - Dropout acts on the last stage only, as in all of the authors' settings. Of four values for `--dropout_alpha` or
-      `--classwise_dropout_alpha`, as their code takes them, the last one counts.
-    - `--dropout_warmup` is their 30 epochs if a task has 50 or more, and else three fifths of `--n_epochs`.
-    - Channels that tie with the last winner all stay, as in every k-WTA here. In their code they all lose, and
-      `--kw 1` fails.
-    - In any other ResNet the dropout also precedes the last activation; in other backbones it acts on the features.
-      Where that place has no k-WTA, heterogeneous dropout keeps every channel, and only semantic dropout remains.
+    - Dropout acts on the last stage only, as in all of the authors' settings. Their commands give one `--dropout_alpha`
+      and `--classwise_dropout_alpha` per stage; we use the last.
+    - `--dropout_warmup` is their 30 epochs if a task has 50 or more, and otherwise three fifths of `--n_epochs`.
+    - Channels that tie with the last winner all stay active, as in every k-WTA here. In the authors' code they are all
+      zeroed, and `--kw 1` fails.
+    - In other ResNets the dropout also comes before the last activation; in other backbones it acts on the features. If
+      there is no k-WTA at that point, heterogeneous dropout keeps every channel, and only semantic dropout has an
+      effect.
     """
 
     NAME = "scommer"
@@ -47,12 +49,12 @@ class Scommer(RehearsalModel):
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add, weight = RehearsalModel.get_parser(parser).add_argument, non_negative_float
         parser.set_defaults(backbone="resnet18_channel_kwta")
-        add("--reg_weight", type=weight, default=0.15, help="weight of the average's logits")
+        add("--reg_weight", type=weight, default=0.15, help="weight of the loss on the average's logits")
         add("--ema_update_freq", type=share, default=0.5, help="chance of an update of the average per step")
         add("--ema_alpha", type=probability, default=0.999, help="decay of the average")
-        add("--dropout_alpha", type=weight, nargs="+", default=[5.0], help="how much new classes avoid busy channels")
-        add("--classwise_dropout_alpha", type=weight, nargs="+", default=[2.0], help="how much a class keeps its own")
-        add("--dropout_warmup", type=non_negative_int, help="epochs before a class gets its own (default: 30 of 50)")
+        add("--dropout_alpha", type=weight, nargs="+", default=[5.0], help="strength of heterogeneous dropout")
+        add("--classwise_dropout_alpha", type=weight, nargs="+", default=[2.0], help="strength of semantic dropout")
+        add("--dropout_warmup", type=non_negative_int, help="epochs before semantic dropout (default: 30 of 50)")
         return parser
 
     @classmethod

@@ -11,7 +11,8 @@ class Sgd(ContinualModel):
 
     Cost: one pass.
 
-    Verified: against the weights reached by Mammoth's code (tpami2023) on a small problem, to 1e-8 in float64.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks.
     """
 
     NAME = "sgd"

@@ -14,14 +14,16 @@ from utils.flag_types import non_negative_float, positive_float
 class Si(ContinualModel):
     """Synaptic Intelligence (Zenke et al., ICML 2017).
 
-    Cost: one pass; one net, and three more values for each weight.
+    Cost: one pass, and three extra values for each weight.
 
-    Verified: reproduces the weights that Mammoth's code (tag tpami2023) reaches over three tasks in float64.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of three
+    tasks.
 
     Choices:
-    - ω grows by lr·g², with g the clipped gradient of the whole loss, as at that tag and in the code behind the
-      published online figures. Today's Mammoth multiplies the cross-entropy's gradient by the step taken.
-    - Under a schedule, lr is the rate of the step itself. That tag always takes `--lr`.
+    - A weight's contribution ω grows by lr·g² in each step, where g is the clipped gradient of the whole loss. This
+      follows that tag and the code behind the published online figures. Today's Mammoth multiplies the cross-entropy's
+      gradient by the step taken.
+    - With a schedule, lr is the current learning rate. That tag always uses `--lr`.
     """
 
     NAME = "si"

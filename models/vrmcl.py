@@ -15,16 +15,18 @@ REPLAY_WEIGHT = 0.5
 class Vrmcl(LookAheadModel):
     """Variance-Reduced Meta-Continual Learning (Wu et al., ICLR 2024).
 
-    Cost: one net, and three values for each weight (step size, momentum, previous weight); La-MAML's inner loop twice,
-    then two passes without gradient: eighteen passes for a batch of 32.
+    Cost: eighteen passes for a batch of 32: La-MAML's inner loop twice, then two passes without gradient. Each weight
+    has three extra values: its step size, its momentum and its previous value.
 
-    Verified: steps on both sides of a task boundary match a literal version of the algorithm in float64.
+    Verified: steps before and after a task's end are tested in float64 against a slow, literal version of the
+    algorithm.
 
     Choices:
-    - The query set divides into stream and replay where the batch really ends. The authors' code fixes that at 32.
-    - The two passes that keep BatchNorm's running statistics follow the update.
-    - `--lr` and the optimiser's flags train the step sizes. A schedule also scales `--s_lr`.
-    - The values published for the online protocol also serve the others.
+    - The query loss tells stream images from replayed ones by the real batch size. The authors' code assumes 32.
+    - Images are offered to the buffer in a task's first epoch only, as in the authors' code.
+    - The two passes that update BatchNorm's running statistics come after the update of the weights.
+    - `--lr` and the optimiser's flags apply to the step sizes. A learning-rate schedule also scales `--s_lr`.
+    - The values published for the online protocol are also the defaults for the other protocols.
     """
 
     NAME = "vrmcl"

@@ -22,12 +22,12 @@ from utils.flag_types import non_negative_float, positive_float, positive_int, s
 class XDer(RehearsalModel):
     """X-DER, extended dark experience replay (Boschini et al., TPAMI 2023).
 
-    Cost: four passes: the stream, two draws from the buffer, and two views of the stream and of a third draw. The
-    first task has no draws, and the last has no views.
+    Cost: four passes: the stream, two replay batches, and two views each of the stream and of a third replay batch. The
+    first task has no replay, and the last has no views.
 
-    Verified: the weights and the stored logits agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a
-    small problem with no augmentation and two steps per task, where the random revision of logits has no effect. That
-    code was changed to skip empty buffer slots. The random revision has a test of its own.
+    Verified: the weights agree with Mammoth's code (tag tpami2023) to 1e-8 in float64, on a small problem of five
+    tasks, after that code is changed to skip empty buffer slots. A task there has two steps, so chance plays no part in
+    the revision of stored logits; the random revision is tested separately.
 
     Choices:
     - The loss is that tag's. Today's Mammoth leaves out the constraint on the old classes by default.
@@ -46,15 +46,15 @@ class XDer(RehearsalModel):
         add = RehearsalModel.get_parser(parser).add_argument
         add("--alpha", type=non_negative_float, default=0.3, help="weight of the loss on the stored logits")
         add("--beta", type=non_negative_float, default=0.8, help="weight of the loss on the stored labels")
-        add("--gamma", type=share, default=0.85, help="revised logits are scaled to this share of the true class's")
+        add("--gamma", type=share, default=0.85, help="caps revised logits at this share of the true class's")
         add("--lambd", type=non_negative_float, default=0.05, help="weight of the contrastive loss on future logits")
         add("--eta", type=non_negative_float, default=0.001, help="weight of the constraints on old and future logits")
-        add("--m", type=non_negative_float, default=0.7, help="margin of those constraints")
+        add("--m", type=non_negative_float, default=0.7, help="margin of the constraints on old and future logits")
         add("--simclr_temp", type=positive_float, default=5.0, help="temperature of the contrastive loss")
         add(
-            "--simclr_batch_size", type=positive_int, default=64, help="its images from the stream, and from the buffer"
+            "--simclr_batch_size", type=positive_int, default=64, help="most stream and most replay images in that loss"
         )
-        add("--simclr_num_aug", type=whole(2, 64), default=2, help="its views of each image")
+        add("--simclr_num_aug", type=whole(2, 64), default=2, help="views of each image in the contrastive loss")
         return parser
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -83,7 +83,7 @@ class Critic(nn.Module):
 
 
 class Imagination(nn.Module):
-    """A Wasserstein GAN with gradient penalty, whose training goes on from task to task. Images are in [0, 1]."""
+    """A Wasserstein GAN with gradient penalty, which keeps training from task to task. Images are in [0, 1]."""
 
     def __init__(self, width: int, size: Sequence[int], device: torch.device, channels: int = 3) -> None:
         super().__init__()
@@ -129,6 +129,6 @@ def epoch_of_pairs(labels: Tensor) -> Tensor:
     order = torch.randperm(len(labels), device=labels.device)
     sources = order[torch.arange(steps * BATCH_SIZE, device=labels.device) % len(labels)]
     counts, by_class, classes = labels.bincount(), labels.argsort(stable=True), labels[sources]
-    offsets = torch.randint_like(sources, 2**62) % counts[classes]
+    offsets = (torch.randint(2**62, sources.shape) % counts[classes].cpu()).to(labels.device)  # mps lacks such draws
     partners = by_class[(counts.cumsum(0) - counts)[classes] + offsets]
     return torch.stack([sources.view(steps, -1), partners.view(steps, -1)], 1)

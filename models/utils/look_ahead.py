@@ -36,11 +36,11 @@ class LookAheadModel(RehearsalModel):
     @staticmethod
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add = RehearsalModel.get_parser(parser).add_argument
-        add("--alpha_init", type=positive_float, default=0.1, help="each weight's step size at first; --lr trains it")
+        add("--alpha_init", type=positive_float, default=0.1, help="initial step size of each weight; --lr trains it")
         add("--inner_batch_size", type=positive_int, default=8, help="images per step of the inner loop")
-        add("--grad_clip_norm", type=positive_float, default=1.0, help="limits inner gradients' entries, outer norms")
-        add("--second_order", type=boolean, default=True, help="0 takes the inner loop's gradients for constants")
-        add("--meta_update_per_batch", type=whole(1, 1000), default=1, help="updates per batch, each with a new draw")
+        add("--grad_clip_norm", type=positive_float, default=1.0, help="clips inner gradients by value, outer by norm")
+        add("--second_order", type=boolean, default=True, help="differentiate through the inner loop's gradients")
+        add("--meta_update_per_batch", type=whole(1, 1000), default=1, help="meta-updates for each stream batch")
         parser.set_defaults(lr=0.25)
         return parser
 
