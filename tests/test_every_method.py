@@ -9,7 +9,6 @@ from itertools import pairwise
 import pytest
 import torch
 import yaml
-from data_fixtures import write_mnist
 from runs import ROOT, Outcome, Runner, assert_same_run
 
 from datasets import DATASETS
@@ -27,12 +26,16 @@ PHASES = {
     "dri": "--gan_width 2",
     "lucir": "--fitting_epochs 2",
     "mir": "--subsample 6",
+    **dict.fromkeys(
+        ("simplecil", "slda", "fecam"), "--batch_size 4"
+    ),  # their one pass needs enough steps to be killed in
+    "ranpac": "--batch_size 4 --rp_size 20",
 }
 # Between them: recurring classes, 100 classes, Domain-IL, one channel, the MLP, an odd size and unequal tasks.
 # A method that is refused on a benchmark runs on the one beside it.
 BENCHMARKS = {
     "gcil-cifar100": ("--epoch_size 8 --phase_class_upper 4", "seq-cifar100 --n_tasks 50"),
-    "perm-mnist": ("--n_tasks 2 --validation 80", "seq-mnist"),
+    "perm-mnist": ("--n_tasks 2 --validation 85", "seq-mnist"),
     "seq-folder": ("--task_sizes 1 3 --image_size 18", None),
 }
 REFUSALS = {"general-continual": "has no disjoint tasks", "domain-il": "no new classes"}
@@ -86,6 +89,8 @@ def assert_learns(sarl, name):
     outcome = sarl.train(*flags, "--savecheck task --checkpoint_path", sarl.tmp_path / "kept")
     first, second = outcome.result["task_il"][-1]
     assert first > 50 and second > 60  # guessing gives 25 and 33
+    if outcome.result["config"].get("freeze") == "all":  # the method fits a classifier, and by design nothing else
+        return
     kept = (torch.load(path, weights_only=True)["model"] for path in sorted((sarl.tmp_path / "kept").iterdir()))
     layers = [sarl.build(*flags).net.fc1.weight, *(weights["net.fc1.weight"] for weights in kept)]
     assert not any(torch.equal(before, after) for before, after in pairwise(layers))
@@ -105,18 +110,13 @@ def test_without_the_optimisers_step_that_check_fails(sarl, monkeypatch, name):
         assert_learns(sarl, name)
 
 
-@pytest.fixture(scope="module")
-def mnist(tmp_path_factory):
-    write_mnist(base := tmp_path_factory.mktemp("mnist"), 5, 1)
-    return base
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("dataset", BENCHMARKS)
 @pytest.mark.parametrize("name", model_names())
-def test_two_tasks_run_or_are_refused_by_design(sarl, small_data, mnist, name, dataset):
-    places = {"seq-folder": ["--data_dir", small_data / "pictures"], "perm-mnist": ["--base_path", mnist]}
-    flags = [f"--model {name} --minibatch_size 4", PHASES.get(name, ""), *places.get(dataset, [])]
+def test_two_tasks_run_or_are_refused_by_design(sarl, small_data, name, dataset):
+    flags = [f"--model {name} --minibatch_size 4", PHASES.get(name, "")]
+    if dataset == "seq-folder":
+        flags += ["--data_dir", small_data / "pictures"]
     (options, substitute), setting = BENCHMARKS[dataset], DATASETS.get(dataset).SETTING
     chosen = f"--dataset {dataset} {options}"
     if setting not in get_model_class(name).COMPATIBILITY:

@@ -9,12 +9,30 @@ import torch.nn.functional as F
 from literal_steps import SMALL, assert_step, in_task, mean, record, stored_rows, supcon, twin_of, unit
 from runs import begin_task, train_task
 
+from datasets.utils.mapped import LazyImages
 from models.gdumb import cutmix
 from models.utils.exemplars import herd_to_mean
 
 pytestmark = pytest.mark.usefixtures("float64")
 UNEQUAL = "--backbone mnistmlp --n_tasks 3"  # 4, 3 and 3 classes
 QUICK = {"bic": "--bic_epochs 2", "lucir": "--fitting_epochs 1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "switch"),
+    [
+        ("icarl", "--logit_adjustment"),
+        ("icarl", "--readout ncm"),
+        ("bic", "--average_weights 0.9"),
+        ("xder", "--logit_adjustment"),
+        ("gdumb", "--average_weights 0.9"),
+        ("der", "--readout ncm"),
+        ("er_obc", "--logit_adjustment"),
+        ("si", "--optimizer muon"),
+    ],
+)
+def test_a_switch_that_would_be_wrong_is_refused_by_name(sarl, name, switch):
+    assert f"--model {name} cannot take {switch.split()[0]}" in sarl.refused("--dry_run --model", name, switch)
 
 
 def test_herding_follows_its_formula():
@@ -68,6 +86,15 @@ def test_bic_holds_out_as_many_new_images_as_old_ones_but_not_the_whole_task(sar
     assert len(data) == own + len(model.buffer) - len(labels)
     trained = data.data.permute(0, 3, 1, 2) / 255
     assert not any((trained == image).flatten(1).all(1).any() for image in images)
+
+
+def test_bic_leaves_a_task_that_is_too_large_for_memory_on_disk(sarl, monkeypatch):
+    flags = f"--model bic {UNEQUAL} --valset_split 0.5 --dataset seq-folder --n_tasks 2 --validation 0 --data_dir"
+    flags += f" {sarl.base_path / 'pictures'}"
+    loaded = in_task(sarl, flags, 1).dataset.train_loader.dataset
+    monkeypatch.setattr("datasets.utils.mapped.MAX_LOADED_ON_CPU", 0)
+    lazy = in_task(sarl, flags, 1).dataset.train_loader.dataset
+    assert isinstance(lazy.data, LazyImages) and torch.equal(lazy.data[:], loaded.data)
 
 
 @pytest.mark.parametrize("after", [0, 1])

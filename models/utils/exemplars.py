@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from datasets.utils.mapped import LazyImages
 from models.utils.training import evaluating
 from utils.buffer import Buffer
 from utils.errors import Refusal
@@ -30,7 +31,19 @@ def replace_task(dataset: Any, images: Tensor, labels: Tensor) -> None:
 def narrow_task(dataset: Any, kept: Tensor) -> None:
     """Train only on those of the current task's images that the mask keeps."""
     data = dataset.train_loader.dataset
-    data.data, data.targets = data.data[kept], data.targets[kept]
+    data.data = _LazySubset(data.data, kept) if isinstance(data.data, LazyImages) else data.data[kept]
+    data.targets = data.targets[kept]
+
+
+class _LazySubset(LazyImages):
+    """Some images of a task that is too large for memory. They stay on disk."""
+
+    def __init__(self, images: LazyImages, kept: Tensor) -> None:
+        self.images, self.rows, self.device = images, kept.nonzero().flatten().cpu(), images.device
+        self.shape = torch.Size([len(self.rows), *images.shape[1:]])
+
+    def read(self, rows: Tensor) -> Tensor:
+        return self.images.read(self.rows[rows])
 
 
 def _as_stored(images: Tensor) -> Tensor:

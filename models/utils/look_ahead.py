@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import clip_grad_norm_
 
 from backbone.ops import execution
 from models.utils.rehearsal import RehearsalModel
+from models.utils.side_pass import side_pass
 from utils.flag_types import boolean, positive_float, positive_int, whole
 
 
@@ -85,11 +85,10 @@ class LookAheadModel(RehearsalModel):
         """
         start = fast = [weight.detach().requires_grad_() for weight in weights]
         names = [name for name, _ in self.net.named_parameters()]
-        statistics = {name: values.clone() for name, values in self.net.named_buffers()}  # the net's own stay untouched
         first, end, limit = self.n_past_classes, self.n_seen_classes, self.args.grad_clip_norm
 
         def logits(at: Sequence[Tensor], inputs: Tensor) -> Tensor:
-            return functional_call(self.net, dict(zip(names, at, strict=True)) | statistics, inputs)
+            return side_pass(self.net, inputs, dict(zip(names, at, strict=True)))
 
         losses = []
         for inputs, labels in episode.chunks:

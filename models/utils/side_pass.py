@@ -12,5 +12,8 @@ def side_pass(net: nn.Module, inputs: Tensor, weights: Mapping[str, Tensor] | No
 
     `weights` take the place of the net's parameters of the same names.
     """
-    statistics = {name: values.clone() for name, values in net.named_buffers()}
+    layers = [(prefix, layer) for prefix, layer in net.named_modules() if layer.training]  # frozen ones cannot change
+    statistics = {
+        name: values.clone() for prefix, layer in layers for name, values in layer.named_buffers(prefix, False)
+    }
     return functional_call(net, {**statistics, **(weights or {})}, (inputs,), options)

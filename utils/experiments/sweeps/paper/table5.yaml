@@ -9,3 +9,9 @@ runs:
   - {model: mer, dataset: seq-cifar10}
   - {model: sarl_online}
   - {model: sarl_online, num_filters: 64}  # the width in the authors' code
+report:
+  rows: [model]
+  columns: [dataset]
+  metrics: [aaa, class_il]
+  names: {class_il: Acc, sarl_online: SARL, sarl_online num_filters=64: SARL (width 64)}
+  order: [sgd, lwf, agem, gem, er, der, derpp, clser, ocm, er_obc, ewc_on, si, mer, la_maml, vrmcl, sarl_online]
