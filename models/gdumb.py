@@ -78,6 +78,9 @@ class GDumb(RehearsalModel):
             self, replay=(1 - pasted) * self.loss(outputs, labels) + pasted * self.loss(outputs, labels[partners])
         )
 
+    def images_per_epoch(self, task: int) -> int:
+        return min(self.args.buffer_size, sum(len(self.dataset.training_rows(each)) for each in range(task + 1)))
+
     def lr_factor(self, elapsed: int, length: int) -> float | None:
         if self.args.lr_scheduler != "cosine":
             return super().lr_factor(elapsed, length)
