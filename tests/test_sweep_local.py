@@ -75,8 +75,8 @@ def test_launching_again_skips_finished_runs_and_overwrite_repeats_them(sarl, st
     assert first.status == 0 and len(started) == 4
     assert first.err.count("not the complete official") == 1
     mean = fmean(result(folder)["metrics"]["class_il"] for folder in folders(tmp_path / "results", "er/*"))
-    assert any(line.startswith("er ") and f"{mean:.2f} ±" in line for line in first.out.splitlines())
-    assert "vs sgd" in first.out
+    assert any(line.startswith("ER ") and f"{mean:.2f} ±" in line for line in first.out.splitlines())
+    assert "vs SGD" in first.out
 
     (folders(tmp_path / "results", "er/*seed1*")[0] / "result.json").write_text("{")
     again = sweep(sarl, "--model sgd er --seed 0 1 --baseline sgd")

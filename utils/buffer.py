@@ -19,6 +19,19 @@ def _kept_samples(seen: int, count: int, capacity: int) -> dict[int, int]:
     return {slot: sample for sample, slot in enumerate(slots) if slot < capacity}
 
 
+def _rows(store: Tensor, index: Any) -> Tensor:
+    """`store[index]`. On a CPU, `index_select` copies whole rows, which is many times faster."""
+    is_list = isinstance(index, Tensor) and index.is_cpu and (index.dtype, index.ndim) == (torch.long, 1)
+    if not (is_list and store.is_cpu):
+        return store[index]
+    try:
+        if store.is_contiguous():
+            return store.index_select(0, index)
+        return store.movedim(1, -1).index_select(0, index).movedim(-1, 1)
+    except (IndexError, RuntimeError):  # it takes no negative index
+        return store[index]
+
+
 class Buffer(nn.Module):
     """A uniform sample of all that was offered. Images go in and come out as floats in [0, 1], and are kept as uint8.
 
@@ -48,7 +61,7 @@ class Buffer(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.seen.device
+        return self._buffers["seen"].device  # type: ignore[union-attr]
 
     @property
     def num_seen_examples(self) -> int:
@@ -113,7 +126,7 @@ class Buffer(nn.Module):
         """The samples in the given slots."""
         if self.is_empty():
             raise IndexError("the buffer is empty: check is_empty() before drawing from it")
-        examples, *others = (self._store(name)[indexes].to(device or self.device) for name in self.fields)
+        examples, *others = (_rows(self._store(name), indexes).to(device) for name in self.fields)
         examples = laid_out(examples / 255 if examples.dtype == torch.uint8 else examples)
         return (transform(examples) if transform else examples, *others)
 
@@ -138,7 +151,7 @@ class Buffer(nn.Module):
             store[-1].zero_()
 
     def _store(self, name: str) -> Tensor:
-        return getattr(self, f"stored_{name}")
+        return self._buffers[f"stored_{name}"]  # type: ignore[return-value]
 
     def _add_field(self, name: str, values: Tensor) -> None:
         dtype = torch.long if name.endswith("labels") else values.dtype
@@ -154,9 +167,9 @@ class Buffer(nn.Module):
             examples = examples / 255
         if "examples" in self.fields and self._store("examples").dtype != torch.uint8:
             return examples
-        compact = (examples * 255).round().to(torch.uint8)
+        compact = (examples * 255).round_().to(torch.uint8)
         unreadable = examples.is_meta or (examples.is_cuda and torch.cuda.is_current_stream_capturing())
-        if unreadable or torch.allclose(compact.to(examples.dtype) / 255, examples, rtol=0, atol=1e-6):
+        if unreadable or not len(examples) or compact.to(examples.dtype).div_(255).sub_(examples).abs_().max() <= 1e-6:
             return compact
         self._keep_floats()
         return examples
