@@ -1,5 +1,6 @@
 """`main.py analyze RUN [RUN ...]`: figures of what nets have learned. docs/analysis.md is its manual."""
 
+import argparse
 import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -10,14 +11,20 @@ from tabulate import tabulate
 
 from utils.atomic import write_text
 from utils.errors import Failure, Refusal, notice
+from utils.experiments.report_options import add_figure_args, add_names_arg
 from utils.parser import Parser
 from utils.results.contrasts import phrase
+from utils.results.figure_options import FigureOptions
+from utils.results.groups import Group
+from utils.results.naming import Naming
+from utils.results.runs import pooled_settings
 from utils.results.settings import settings
 from utils.results.tables import UNDEFINED, printable
 
 NUMBERS_FILE = "analysis.json"
 MAX_RUNS = 9
 MAX_CLASSES = 1000
+PUBLISHED = Naming()
 TELLING = ("dataset", "buffer_size", "seed")  # these mean the same for every method
 
 # The title, place in the numbers and format of each printed row.
@@ -33,19 +40,32 @@ ROWS = (
     ("expected by chance", "superclasses", "chance", ".2%"),
 )
 SPARSITY_ROWS = {"zeros": "activations that are zero", "removed": "positive ones removed"}
+DESCRIPTION = """\
+Draw the features that trained networks have learned, with the runs side by side.
+
+Examples:
+  python main.py analyze data/results/seq-cifar10/sarl/*seed0*
+  python main.py analyze RUN_A RUN_B --output figures --no_title --names sarl=Ours"""
 
 Run = dict[str, Any]
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="main.py analyze", description="Draw the representations of trained runs, side by side.")
+    parser = Parser(
+        prog="main.py analyze",
+        usage=argparse.SUPPRESS,
+        description=DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN", help=f"a run's folder, or a checkpoint; at most {MAX_RUNS}")
     add("--output", type=Path, default=Path("analysis"), metavar="DIR", help="where the files go (default: analysis)")
     add("--device", default="auto", help="cpu, cuda, cuda:1, mps; auto is the best one present")
     add("--base_path", help="where the datasets are (default: where they were in training)")
     add("--data_dir", help="the images of seq-folder (default: where they were in training)")
-    add("--models_dir", metavar="DIR", help="the folder of the runs' own files, if they had one")
+    add("--models_dir", action="append", metavar="DIR", help="the folder of your own files, if the runs used any")
+    add_names_arg(add)
+    add_figure_args(add)
     return parser
 
 
@@ -66,7 +86,7 @@ def measure(path: Path, args: Namespace) -> Run:
     return {"path": str(path), "settings": settings(trained.result["config"]), "task": trained.last_task + 1, **numbers}
 
 
-def label(number: int, run: Run, runs: Sequence[Run]) -> str:
+def label(number: int, run: Run, runs: Sequence[Run], naming: Naming = PUBLISHED) -> str:
     """The run's number, method and backbone, and what else sets it apart from the others."""
     own = run["settings"]
     distinct = {
@@ -77,7 +97,8 @@ def label(number: int, run: Run, runs: Sequence[Run]) -> str:
         if flag in TELLING or (other["model"], other["dataset"]) == (own["model"], own["dataset"])
     }
     split = "validation split" if own["validation"] else ""
-    parts = [own["model"], own["backbone"], f"after task {run['task']}", split, phrase(distinct)]
+    method = naming.method(Group(pooled_settings(own), "", ""))
+    parts = [method, naming.value(own["backbone"]), f"after task {run['task']}", split, phrase(distinct)]
     return f"{number}: {', '.join(filter(None, parts))}"
 
 
@@ -117,12 +138,14 @@ def run(argv: list[str]) -> int:
     from utils.results.analysis_figures import draw
     from utils.results.plotting import save_figure
 
+    naming = Naming(dict(args.names))
+    width, height = args.figure_size or (None, None)
     measured = [measure(path, args) for path in paths]
-    runs = [{"label": label(number, one, measured), **one} for number, one in enumerate(measured, 1)]
+    runs = [{"label": label(number, one, measured, naming), **one} for number, one in enumerate(measured, 1)]
     print_numbers(runs)
     write_text(output / NUMBERS_FILE, json.dumps({"runs": runs}, allow_nan=False) + "\n")
     names = []
-    for name, figure in draw(runs):
+    for name, figure in draw(runs, FigureOptions(width=width, height=height, title=args.title)):
         save_figure(figure, output, name)
         names.append(name)
     print(f"wrote {NUMBERS_FILE} and, as PDF and PNG, {', '.join(names) or 'no figure'} into {printable(str(output))}")

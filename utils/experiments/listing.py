@@ -1,23 +1,36 @@
-"""`main.py list`: the methods, datasets and backbones. A method's entry is its docstring and its flags."""
+"""`main.py list`: the methods, datasets and backbones. An entry is the thing's docstring and its flags."""
 
 import argparse
 import inspect
 import re
+import shutil
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from tabulate import tabulate
-
-from utils.errors import Refusal
+from utils.errors import Refusal, suggestion
 from utils.experiments.run_parser import RunParser
 from utils.parser import Parser
+from utils.registry import name_key
+from utils.results.naming import method_id
 
+KINDS = {"model": "Methods", "dataset": "Datasets", "backbone": "Backbones"}
+NEEDS = {
+    "general-continual": "Needs tasks with disjoint classes, so it does not run on gcil-cifar100.",
+    "domain-il": "Needs new classes in each task, so it does not run on Domain-IL benchmarks.",
+}
+DESCRIPTION = """\
+Name the methods, datasets and backbones, or describe some of them in full.
+
+Examples:
+  python main.py list                      one line for each
+  python main.py list sarl derpp           these methods: their cost, how they were verified, and their flags
+  python main.py list seq-folder resnet18"""
 MARKDOWN_HEAD = """# Methods
 
-`python main.py list` prints this page, and `python main.py list --format md` writes it from the methods' files.
-The values below are the flags' own defaults. Presets in `models/config/` replace them for each benchmark; a run prints
-which it uses and whether they are published or our choice, and `--dry_run` stops there.
+`python main.py list sarl` prints one entry of this page, and `python main.py list --format md` writes the page from the
+methods' files. The values below are the flags' own defaults. Presets in `models/config/` replace them for each
+benchmark. A run prints the presets that it uses, and whether they are published. `--dry_run` prints every setting.
 """
 
 
@@ -30,37 +43,72 @@ class Entry:
 
 
 def run(argv: list[str]) -> int:
-    parser = Parser(prog="main.py list", description="Describe the methods, datasets and backbones.")
-    parser.add_argument("models", nargs="*", metavar="MODEL", help="only these methods")
-    parser.add_argument("--format", choices=["text", "md"], default="text", help="md gives docs/methods.md")
-    parser.add_argument("--models_dir", metavar="DIR", help="also describe the files in this folder")
+    parser = Parser(
+        prog="main.py list",
+        usage=argparse.SUPPRESS,
+        description=DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("models", nargs="*", metavar="NAME", help="describe these methods, datasets or backbones")
+    parser.add_argument("--format", choices=["text", "md"], default="text", help="md describes all methods in Markdown")
+    parser.add_argument("--models_dir", action="append", metavar="DIR", help="include your own files in this folder")
     args = parser.parse(argv)
 
-    from utils.engine.foreign import catalogue
+    from utils.compat import catalogue
 
-    entries = []
-    for name in args.models or catalogue.names("model", args.models_dir):
-        try:
-            found = catalogue.load("model", name, args.models_dir)
-            with found.explained():
-                entries.append(_entry(found.entry))
-        except Refusal as refusal:
-            if args.models:
-                raise
-            entries.append(Entry(name, f"cannot be used: {refusal}", [], []))
-    if args.format == "md":
-        print("\n".join([MARKDOWN_HEAD, *map(_markdown, entries)]), end="")
+    folders = args.models_dir
+    known = {kind: catalogue.names(kind, folders) for kind in KINDS}
+    if args.models:
+        entries = [_load(*_identify(word, known), folders) for word in args.models]
+    elif args.format == "md":
+        entries = [_attempt("model", name, folders) for name in known["model"]]
+    else:
+        for kind, names in known.items():
+            print(f"{KINDS[kind]} (--{kind})", *_lines([_attempt(kind, name, folders) for name in names]), "", sep="\n")
+        print("`list NAME`, as in `list sarl`, describes one of them and its flags.")
         return 0
-    print("Methods (--model)\n", *map(_text, entries), sep="\n")
-    for kind in () if args.models else ("dataset", "backbone"):
-        rows = []
-        for name in catalogue.names(kind, args.models_dir):
-            try:
-                rows.append((name, _paragraphs(catalogue.load(kind, name, args.models_dir).entry)[0]))
-            except Refusal as refusal:
-                rows.append((name, f"cannot be used: {refusal}"))
-        print(f"{kind.title()}s (--{kind})", textwrap.indent(tabulate(rows, tablefmt="plain"), "    "), "", sep="\n")
+    print("\n".join([MARKDOWN_HEAD, *map(_markdown, entries)] if args.format == "md" else map(_text, entries)), end="")
     return 0
+
+
+def _identify(word: str, known: dict[str, list[str]]) -> tuple[str, str]:
+    """The kind and name of what a word means. A method's published name will do."""
+    for key in (name_key(word), name_key(method_id(word))):
+        for kind, names in known.items():
+            for name in (name for name in names if name_key(name) == key):
+                return kind, name
+    hint = suggestion(word, [name for names in known.values() for name in names])
+    raise Refusal(f"{word!r} is no method, dataset or backbone: {hint}")
+
+
+def _load(kind: str, name: str, folders: Any) -> Entry:
+    from utils.compat import catalogue
+
+    found = catalogue.load(kind, name, folders)
+    with found.explained():
+        return _entry(kind, name, found.entry)
+
+
+def _attempt(kind: str, name: str, folders: Any) -> Entry:
+    try:
+        return _load(kind, name, folders)
+    except Refusal as refusal:
+        return Entry(name, f"cannot be used: {refusal}", [], [])
+
+
+def _lines(entries: list[Entry]) -> list[str]:
+    """Each name with the first sentence of its description, or the whole reason why it cannot be used."""
+    indent, lines = max(len(entry.name) for entry in entries) + 4, []
+    for entry in entries:
+        usable = not entry.title.startswith("cannot be used")
+        title = re.split(r"(?<!al\.)(?<=\.) (?=[A-Z])", entry.title)[0] if usable else entry.title
+        lines.append(_filled(title, f"  {entry.name}".ljust(indent), indent) or f"  {entry.name}")
+    return lines
+
+
+def _filled(text: str, start: str, indent: int) -> str:
+    width = min(max(shutil.get_terminal_size((120, 24)).columns, 60), 120) - 2
+    return textwrap.fill(text, width, initial_indent=start, subsequent_indent=" " * indent, break_on_hyphens=False)
 
 
 def _paragraphs(thing: Any) -> list[str]:
@@ -69,15 +117,21 @@ def _paragraphs(thing: Any) -> list[str]:
     ]
 
 
-def _entry(model: Any) -> Entry:
+def _entry(kind: str, name: str, thing: Any) -> Entry:
+    from backbone import backbone_options
+
     parser = RunParser()
     shared = set(parser.flags().values())
-    model.get_parser(parser)
+    if kind == "backbone":
+        parser.add_parameters(thing, backbone_options(name))
+    else:
+        thing.get_parser(parser)
     own = [action for action in dict.fromkeys(parser.flags().values()) if action not in shared]
-    title, *paragraphs = _paragraphs(model)
-    if "general-continual" not in model.COMPATIBILITY:
-        paragraphs.insert(0, "Needs disjoint tasks, so it is refused on gcil-cifar100.")
-    return Entry(model.NAME, title, paragraphs, [_flag(action) for action in own])
+    title, *paragraphs = _paragraphs(thing)
+    if kind == "backbone":  # the rest of its docstring is the help of its flags
+        paragraphs = [paragraph for paragraph in paragraphs if not re.match(r"\w+:", paragraph)]
+    needs = [need for setting, need in NEEDS.items() if kind == "model" and setting not in thing.COMPATIBILITY]
+    return Entry(name, title, needs + paragraphs, [_flag(action) for action in own])
 
 
 def _flag(action: argparse.Action) -> tuple[str, str, str]:
@@ -88,11 +142,11 @@ def _flag(action: argparse.Action) -> tuple[str, str, str]:
 
 
 def _text(entry: Entry) -> str:
-    flags = [f"{f'{name} {default}':<30} {meaning}" for name, default, meaning in entry.flags]
-    lines = [
-        textwrap.fill(line, 118, initial_indent="    ", subsequent_indent="      ") for line in entry.paragraphs + flags
-    ]
-    return "\n".join([f"{entry.name}: {entry.title}", *lines, ""])
+    lines = [_filled(f"{entry.name}: {entry.title}", "", 2)]
+    lines += [_filled(paragraph, "    ", 6) for paragraph in entry.paragraphs]
+    lines += ["  Flags, with their defaults before presets:"] * bool(entry.flags)
+    lines += [_filled(meaning or "-", f"    {f'{name} {default}':<30} ", 35) for name, default, meaning in entry.flags]
+    return "\n".join([*lines, ""])
 
 
 def _markdown(entry: Entry) -> str:

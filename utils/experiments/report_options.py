@@ -36,6 +36,10 @@ def _pair(example: str) -> Callable[[str], tuple[str, str]]:
     return split
 
 
+def _many() -> dict[str, Any]:
+    return {"nargs": "+", "action": "extend", "default": []}
+
+
 def _label(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9:_./+-]+", text):
         raise argparse.ArgumentTypeError(f"expected letters, digits and :_./+- as in tab:main, not {text!r}")
@@ -64,6 +68,10 @@ def add_layout_args(add: Callable[..., Any]) -> None:
     add("--output", type=Path, metavar="FILE", help=f"write the report to this file: {' '.join(ENDINGS)}")
 
 
+def add_names_arg(add: Callable[..., Any]) -> None:
+    add("--names", **_many(), type=_pair("sarl=Ours"), metavar="OLD=NEW", help="rename methods, settings or values")
+
+
 def add_figure_args(add: Callable[..., Any]) -> None:
     """The flags that `analyze` has too."""
     add("--figure_size", type=_size, metavar="SIZE", help=f"{', '.join(WIDTHS)}, or inches as in 5.5 or 5.5x2.5")
@@ -78,12 +86,11 @@ def build_parser() -> Parser:
         description=DESCRIPTION,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add = parser.add_argument_group("which runs").add_argument
     add("folders", nargs="*", type=Path, metavar="FOLDER", help=f"searched for {RESULT_FILE} and Mammoth's {LOG_FILE}")
     add("--base_path", type=Path, help="without a FOLDER: the same as in training (default: ./data/)")
     add("--results_path", type=Path, help="without a FOLDER: the same as in training (default: results/)")
-    add("--where", **many, type=_pair("buffer_size=200"), metavar="SETTING=A,B", help="keep only these runs")
+    add("--where", **_many(), type=_pair("buffer_size=200"), metavar="SETTING=A,B", help="keep only these runs")
 
     add = parser.add_argument_group("tables").add_argument
     add_layout_args(add)
@@ -94,7 +101,7 @@ def build_parser() -> Parser:
     add("--digits", type=kind.whole(0, 6), default=2, metavar="N", help="digits after the decimal point (default: 2)")
 
     add = parser.add_argument_group("tables and figures").add_argument
-    add("--names", **many, type=_pair("sarl=Ours"), metavar="OLD=NEW", help="rename methods, settings or their values")
+    add_names_arg(add)
     add("--order", nargs="+", default=[], metavar="NAME", help="these methods or values come first, in this order")
     add("--config", type=Path, metavar="YAML", help="a file of these flags; the command line overrides it")
 
@@ -105,7 +112,7 @@ def build_parser() -> Parser:
     limits: dict[str, Any] = {"nargs": 2, "type": kind.finite_float, "metavar": ("LOW", "HIGH")}
     add("--ylim", **limits, help="the range of the axis in percent")
     add("--xlim", **limits, help="the range of the task axis, or of the cost if --plots is just flops or time")
-    add("--colors", "--colours", **many, type=_pair("sarl=teal"), metavar="MODEL=COLOR", help="override a colour")
+    add("--colors", "--colours", **_many(), type=_pair("sarl=teal"), metavar="MODEL=COLOR", help="override a colour")
     return parser
 
 

@@ -8,10 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
-from utils.results.plotting import COLOURS, MARKERS, legend, styled, wrapped
+from utils.results.figure_options import FigureOptions
+from utils.results.looks import COLOURS, HATCHES, MARKERS, looks
+from utils.results.naming import VALUES
+from utils.results.plotting import add_title, bar_style, legend, styled, wrapped
 from utils.results.tables import UNDEFINED, printable
 
+PLAIN = FigureOptions()
 MAX_NAMED = 200
 MAX_NUMBERED = 12
 NAME_LENGTH = 24
@@ -20,11 +25,16 @@ SIDES = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 
 
 class Shown(NamedTuple):
-    """A run's numbers for one figure. Its place gives it the same colour in all."""
+    """A run's numbers for one figure. Its place gives it the same hatching in all, and its method its colour."""
 
     place: int
     label: str
     numbers: dict[str, Any]
+    colour: str = ""
+
+    @property
+    def bar(self) -> dict[str, Any]:
+        return bar_style(self.colour or COLOURS[self.place], HATCHES[self.place])
 
 
 def _short(name: str) -> str:
@@ -77,13 +87,13 @@ def stored_prototypes(runs: Sequence[Shown]) -> Figure:
     return _heat_maps(maps, columns=2 if len(runs) <= 3 else 4)
 
 
-def _bars(axes: Axes, groups: Sequence[str], series: Sequence[tuple[int, Sequence[Any]]], form: str) -> list[Any]:
-    """In each group a bar for each (colour's place, values), with its value on top. Gives handles for a legend."""
+def _bars(axes: Axes, groups: Sequence[str], series: Sequence[tuple[dict, Sequence[Any]]], form: str) -> list[Any]:
+    """In each group a bar for each (style, values), with its value on top. Gives handles for a legend."""
     width, handles = 0.8 / len(series), []
     turn = 90 if len(groups) * len(series) > 15 else 0
-    for offset, (place, values) in enumerate(series):
+    for offset, (style, values) in enumerate(series):
         x = np.arange(len(groups)) + width * (offset + 0.5) - 0.4
-        bars = axes.bar(x, [value or 0 for value in values], width, color=COLOURS[place])
+        bars = axes.bar(x, [value or 0 for value in values], width, **style)
         texts = [UNDEFINED if value is None else format(value, form) for value in values]
         axes.bar_label(bars, texts, size=7, padding=2, rotation=turn)
         handles.append(bars[0])
@@ -108,7 +118,7 @@ def clusters(runs: Sequence[Shown]) -> Figure:
     groups = {"within_animals": "Within animals", "within_vehicles": "Within vehicles", "between": "Between the two"}
     figure = Figure(figsize=(7.5, 3.6))
     axes = figure.subplots()
-    handles = _bars(axes, list(groups.values()), [(r.place, [r.numbers[key] for key in groups]) for r in runs], ".3f")
+    handles = _bars(axes, list(groups.values()), [(r.bar, [r.numbers[key] for key in groups]) for r in runs], ".3f")
     axes.set_ylabel("Mean cosine similarity")
     return _with_legend(runs, handles, figure)
 
@@ -132,7 +142,7 @@ def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str], size: flo
 def tsne(runs: Sequence[Shown]) -> Figure:
     side = max(3.8, 0.75 * math.sqrt(min(MAX_NAMED, max(len(run.numbers["classes"]) for run in runs))))
     figure, panels = _panels(len(runs), side + 0.1, side + 0.7)
-    for axes, (_, label, numbers) in zip(panels, runs, strict=True):
+    for axes, (_, label, numbers, _) in zip(panels, runs, strict=True):
         names, points = numbers["classes"], np.array(numbers["points"])
         points = 0.5 + 0.8 * (points - (points.min(0) + points.max(0)) / 2) / (np.ptp(points, axis=0).max() or 1)
         kinds = np.array(numbers["clusters"] or [CLUSTERS[0]] * len(names))
@@ -152,11 +162,13 @@ def tsne(runs: Sequence[Shown]) -> Figure:
 def superclasses(runs: Sequence[Shown]) -> Figure:
     width = max(6.5, 0.5 * max(len(run.numbers["tasks"]) for run in runs))
     figure, panels = _panels(len(runs), width, 3, columns=1)
-    for axes, (_, label, numbers) in zip(panels, runs, strict=True):
+    for axes, (_, label, numbers, _) in zip(panels, runs, strict=True):
         tasks = numbers["tasks"] | {"all": numbers}
         groups = [f"{task}\n({counts['pairs']:,})" for task, counts in tasks.items()]
         found, chance = ([100 * counts[key] for counts in tasks.values()] for key in ("shared", "chance"))
-        handles = _bars(axes, groups, [(0, found), (4, chance)], ".1f")
+        handles = _bars(
+            axes, groups, [(bar_style("#555555", ""), found), (bar_style("#555555", HATCHES[1]), chance)], ".1f"
+        )
         axes.set(title=wrapped(label, 90), xlabel="Task (pairs found similar)", ylabel="Pairs in one superclass (%)")
         axes.set_ylim(bottom=0)
     legend(figure, handles, ["Found by the method", "Expected by chance"], loc="outside lower center", ncols=2)
@@ -168,7 +180,7 @@ def sparsity(runs: Sequence[Shown]) -> Figure:
     figure = Figure(figsize=(max(7.5, len(stages) * max(0.7, 0.16 * len(runs))), 5.2))
     measures = {"zeros": "Activations that are zero (%)", "removed": "Positive ones removed (%)"}
     for axes, (key, title) in zip(figure.subplots(2), measures.items(), strict=True):
-        series = [(run.place, [_percent(run.numbers.get(stage, {}).get(key)) for stage in stages]) for run in runs]
+        series = [(run.bar, [_percent(run.numbers.get(stage, {}).get(key)) for stage in stages]) for run in runs]
         handles = _bars(axes, stages, series, ".1f" if key == "zeros" else ".2f")
         axes.set(ylabel=title, ylim=(0, max(1, axes.get_ylim()[1])))
     return _with_legend(runs, handles, figure)
@@ -184,13 +196,24 @@ FIGURES: dict[Callable[[Sequence[Shown]], Figure], str] = {
 }
 
 
-def draw(runs: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Figure]]:
+def _resize(figure: Figure, width: float) -> None:
+    """These figures are laid out for their number of classes, so another width scales them whole, text included."""
+    scale = width / figure.get_figwidth()
+    figure.set_size_inches(width, scale * figure.get_figheight())
+    for text in figure.findobj(Text):
+        text.set_fontsize(scale * text.get_fontproperties().get_size_in_points())
+
+
+def draw(runs: Sequence[dict[str, Any]], options: FigureOptions = PLAIN) -> Iterator[tuple[str, Figure]]:
     """Each figure for which a run has numbers, under the name that those have."""
+    colours = [look["color"] for look in looks([run["settings"]["model"] for run in runs])]
     for make, title in FIGURES.items():
         having = [(place, run) for place, run in enumerate(runs) if make.__name__ in run]
         if having:
-            datasets = ", ".join(dict.fromkeys(run["settings"]["dataset"] for _, run in having))
+            datasets = dict.fromkeys(run["settings"]["dataset"] for _, run in having)
             with styled():
-                figure = make([Shown(place, run["label"], run[make.__name__]) for place, run in having])
-                figure.suptitle(wrapped(f"{title}: {datasets}", int(11 * figure.get_figwidth())))
+                figure = make([Shown(place, run["label"], run[make.__name__], colours[place]) for place, run in having])
+                if options.width:
+                    _resize(figure, options.width)
+                add_title(figure, [f"{title}: {', '.join(VALUES.get(name, name) for name in datasets)}"], options)
             yield make.__name__, figure

@@ -22,7 +22,7 @@ VALUES = {
     **{"seq-digits": "Seq-Digits", "seq-mnist": "Seq-MNIST", "perm-mnist": "Perm-MNIST", "rot-mnist": "Rot-MNIST"},
     **{"seq-cifar10": "Seq-CIFAR10", "seq-cifar100": "Seq-CIFAR100", "seq-tinyimg": "Seq-TinyImg"},
     **{"gcil-cifar100": "GCIL-CIFAR100", "unif": "Uniform", "longtail": "Longtail"},
-    **{"resnet18": "ResNet-18", "resnet18_kwta": "ResNet-18 (k-WTA)", "resnet32": "ResNet-32", "mlp": "MLP"},
+    **{"resnet18": "ResNet-18", "resnet18_kwta": "ResNet-18 (k-WTA)", "resnet32": "ResNet-32", "mnistmlp": "MLP"},
     **{"vit_small": "ViT-Small", "vit_small_kwta": "ViT-Small (k-WTA)"},
 }
 HEADERS = {

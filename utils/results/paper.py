@@ -47,7 +47,7 @@ def published(group: Group) -> dict[str, Published]:
     benchmark = group.benchmark
     if not (group.official and group.defaults) or benchmark.provisional or group.settings.get("source_hash"):
         return {}
-    changed = group.changed.keys() & group.defaults.keys() - {"revision"}
+    changed = (group.changed.keys() & group.defaults.keys()) - {"revision"}
     return {
         cell.metric: cell
         for cell in _cells().get((benchmark.protocol, benchmark.dataset, group.model, group.buffer_size), ())
