@@ -19,7 +19,7 @@ from utils.conf import derived_seed
 from utils.engine import cost
 from utils.engine.board import Board
 from utils.engine.display import Progress, accuracy_line
-from utils.engine.evaluation import Scores, evaluate, sparsity
+from utils.engine.evaluation import Scores, evaluate, sparsity_after_task
 from utils.engine.interruption import Interrupted, StopRequest
 from utils.engine.record import Position, Record
 from utils.engine.steps import steps_for_epoch
@@ -64,8 +64,7 @@ class Loop:
 
         self._hook(model.meta_end_task, dataset)
         scores = self._score()
-        seen = range(dataset.layout.seen_after(len(scores.class_il) - 1))
-        record.add_task(scores, sparsity(model, dataset, seen), model.task_report())
+        record.add_task(scores, sparsity_after_task(model, dataset, len(scores.class_il) - 1), model.task_report())
         self.result["cost"] |= cost.memory(model)
         self._hook(model.meta_end_eval, dataset, (scores.class_il, scores.task_il))
         self.position = Position(position.task + 1)
@@ -143,8 +142,9 @@ class Loop:
         return [Path(args.checkpoint_path).expanduser() / f"{name}.pt"] if args.savecheck else []
 
     def _planned_steps(self) -> int:
-        args, total = self.args, 0
-        for stage in range(len(self.dataset.stages)):
+        args, first = self.args, self.position.task
+        total = sum(epoch["steps"] for epoch in self.result["epochs"] if epoch["task"] < first)
+        for stage in range(first, len(self.dataset.stages)):
             steps = count_batches(len(self.dataset.training_rows(stage)), args.batch_size, args.drop_last)
             total += self.model.epochs_in_task(stage) * (min(steps, DEBUG_STEPS) if args.debug_mode else steps)
         return total

@@ -57,7 +57,7 @@ def _is_record(value: Any) -> bool:
     return hasattr(value, "__dict__") and not special and not native
 
 
-def _entries(value: Any) -> dict[Any, Any] | None:
+def entries_of(value: Any) -> dict[Any, Any] | None:
     """What a mapping or a record holds."""
     if isinstance(value, dict):
         return value
@@ -73,7 +73,7 @@ def _walk(value: Any, path: str, visited: set[int]) -> Iterator[tuple[Any, str]]
         return
     visited.add(id(value))
     yield value, path
-    entries = dict(enumerate(value)) if isinstance(value, list | tuple | deque) else _entries(value) or {}
+    entries = dict(enumerate(value)) if isinstance(value, list | tuple | deque) else entries_of(value) or {}
     for number, (key, item) in enumerate(entries.items()):
         # The keys of a module's hooks come from a counter of the process, and tensors have no name.
         named = type(key) in PLAIN and not path.endswith("_hooks")
@@ -101,7 +101,7 @@ class StateKeeper:
         for key, value in constants.items():
             self.anchors[f"{name}/{key}!"] = _Anchor(value, f"{name}/{key}!", [], getattr(value, "_version", 0))
         for value, path in _walk(root, name, {id(anchor.value) for anchor in self.anchors.values()}):
-            self.anchors[path] = _Anchor(value, path, [key for key in _entries(value) or () if type(key) in PLAIN])
+            self.anchors[path] = _Anchor(value, path, [key for key in entries_of(value) or () if type(key) in PLAIN])
 
     def save(self) -> dict[str, Any]:
         """The state of each root. Its tensors are the live ones, so write it before training goes on."""
@@ -156,7 +156,7 @@ class _Encoder:
             if anchor.version == getattr(value, "_version", 0):
                 return node | {"kind": "constant"}
         if content := self.content(value, path):
-            entries = _entries(value) or {}
+            entries = entries_of(value) or {}
             return node | content | {"removed": [key for key in anchor.keys if key not in entries] if anchor else []}
         if anchor:
             return node | {"kind": "constant"}
@@ -198,7 +198,7 @@ class _Encoder:
         elif _is_record(value) and self.keeper.may_construct(kind):
             names = [short(kind.__module__), kind.__qualname__]
             if id(value) in self.anchors or self.keeper.find_class(*names) is kind:
-                return {"kind": "object", "class": names, "entries": self.pairs(_entries(value) or {}, path)}
+                return {"kind": "object", "class": names, "entries": self.pairs(entries_of(value) or {}, path)}
         return None
 
     def tensor(self, value: Tensor) -> dict[str, Any]:

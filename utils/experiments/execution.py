@@ -189,6 +189,7 @@ def _start(
     stored, position = checkpoint["result"], Position(**checkpoint["position"])
     notice_changes(stored, result)
     result["environment"]["fallbacks"] = stored["environment"]["fallbacks"]
+    result["tasks"][: position.task] = stored["tasks"][: position.task]  # `learn` no longer has their images
     result = stored | {key: result[key] for key in RENEWED}
     record = Record(folder, result, model, keeper, path)
     enter_task(record, position.task if position.begun else position.task - 1)

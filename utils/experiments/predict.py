@@ -51,22 +51,16 @@ def _files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _predict(checkpoint: Path, device: str, models_dir: str | None, files: Sequence[Path], top: int) -> list[Row]:
-    import numpy as np
-    import torch
-
     from datasets.utils.images import read_as_trained
-    from utils.engine.evaluation import inference
     from utils.experiments.trained import open_trained
 
     rows: list[Row] = []
-    with open_trained(checkpoint, device, models_dir=models_dir) as trained, inference(trained.model):
-        layout, normalise = trained.dataset.layout, trained.dataset.get_normalization_transform()
-        seen = layout.seen_after(trained.last_task)
+    with open_trained(checkpoint, device, models_dir=models_dir) as trained:
+        layout = trained.dataset.layout
         for start in range(0, len(files), BATCH):
             batch = files[start : start + BATCH]
-            pixels = torch.from_numpy(np.stack([read_as_trained(file, layout) for file in batch]))
-            logits = trained.model(normalise(pixels.to(trained.dataset.device).permute(0, 3, 1, 2) / 255))
-            best = logits[:, :seen].softmax(1).topk(min(top, seen))
+            probabilities = trained.probabilities([read_as_trained(file, layout) for file in batch])
+            best = probabilities.topk(min(top, probabilities.shape[1]))
             for file, labels, values in zip(batch, best.indices.tolist(), best.values.tolist(), strict=True):
                 ranked = enumerate(zip(labels, values, strict=True), 1)
                 rows += [(str(file), rank, layout.class_names[label], p) for rank, (label, p) in ranked]

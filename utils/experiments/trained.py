@@ -1,11 +1,15 @@
 """A trained model, out of a checkpoint alone."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
@@ -15,15 +19,18 @@ from utils.compat import catalogue
 from utils.conf import explaining_memory, forked_randomness, get_device
 from utils.engine.acceleration import StepPath, accelerated
 from utils.engine.checkpoint import read_checkpoint
-from utils.engine.evaluation import Scores, evaluate
+from utils.engine.evaluation import Scores, evaluate, inference
 from utils.engine.feature_cache import cache_features
 from utils.engine.state import StateKeeper
 from utils.errors import Refusal, notice
 from utils.experiments.building import build_model, restore_state
 from utils.experiments.configuration import with_later_flags
 from utils.experiments.supplied import SuppliedData
+from utils.layout import laid_out
 from utils.plugins.catalogue import Folders
 from utils.results.store import Result
+
+BATCH = 64
 
 T = TypeVar("T")
 
@@ -38,6 +45,14 @@ class Trained:
     last_task: int
     keeper: StateKeeper | None = None
     path: StepPath = field(default_factory=lambda: StepPath(fast=False))
+    unsaved: str | None = None  # why the checkpoint lacks a part of the method's state
+
+    @contextmanager
+    def reopened(self) -> Iterator["Trained"]:
+        """The same model for another block, after that of `open_trained` has ended."""
+        with explaining_memory(), accelerated(self.dataset.device, self.model.args.precision, fast=True) as path:
+            path.resume(self.result)
+            yield replace(self, path=path)
 
     def attempt(self, work: Callable[[], T]) -> T:
         """`work()`, which only reads the model, and is repeated in plain PyTorch if a fast path cannot serve it."""
@@ -47,6 +62,23 @@ class Trained:
         """On the test set of each task so far."""
         self.check_data()
         return self.attempt(lambda: evaluate(self.model, self.dataset, self.last_task))
+
+    def apply(self, function: Callable[[Tensor], Tensor], images: Sequence[np.ndarray]) -> Tensor:
+        """The model's `forward` or `features` on 8-bit images of its own size, without gradient; on the CPU."""
+        normalise = self.dataset.get_normalization_transform()
+
+        def outputs(batch: Sequence[np.ndarray]) -> Tensor:
+            pixels = torch.from_numpy(np.stack(batch)).to(self.dataset.device)
+            return self.attempt(lambda: function(laid_out(normalise(pixels.permute(0, 3, 1, 2) / 255))).cpu())
+
+        if not len(images):
+            raise Refusal("there are no images")
+        with inference(self.model):
+            return torch.cat([outputs(images[start : start + BATCH]) for start in range(0, len(images), BATCH)])
+
+    def probabilities(self, images: Sequence[np.ndarray]) -> Tensor:
+        """Over the classes that the model has learned."""
+        return self.apply(self.model, images)[:, : self.dataset.layout.seen_after(self.last_task)].softmax(1)
 
     def check_data(self) -> None:
         """Read the dataset's files, which must have the classes and the image size that the model knows."""
@@ -99,4 +131,4 @@ def open_trained(
         with forked_randomness(dataset.device):
             model, keeper = step_path.attempt(lambda: build_model(args, dataset, restoring=True))
         restore_state(keeper, checkpoint, path)
-        yield Trained(model, dataset, result, last_task, keeper, step_path)
+        yield Trained(model, dataset, result, last_task, keeper, step_path, unsaved)

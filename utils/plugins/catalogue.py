@@ -21,7 +21,7 @@ from models.utils.continual_model import ContinualModel
 from utils.errors import Refusal, notice, suggestion
 from utils.names import ROOT, full, short
 from utils.plugins import builtin
-from utils.plugins.code import Code, saved_folders
+from utils.plugins.code import Code, saved_folders, short_hash
 from utils.plugins.importer import Program
 from utils.plugins.objects import ObjectCode, is_users
 from utils.plugins.sources import PACKAGES, Folder, Source
@@ -99,14 +99,15 @@ class Catalogue:
         named = thing if hasattr(thing, "__name__") else getattr(thing, "func", type(thing))
         name = vars(named).get("NAME") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", named.__name__).lower().strip("<>")
         if name_key(name) in map(name_key, self.names(kind)):
-            if self.load(kind, name).entry is thing:
-                return name
+            with suppress(_Unknown):
+                if self._by_name(kind, name).entry is thing:
+                    return name
             name = f"own_{name}"
-        return self.offer_found(Found(kind, name, entry or thing, ObjectCode(thing), settings=settings))
-
-    def offer_found(self, found: Found) -> str:
-        word = f"{found.name}@{len(self._offered)}"
-        self._offered[word] = self._ready(found)
+        if kind == "dataset":
+            thing.NAME = name
+        code = ObjectCode(thing)
+        word = f"{name}@{short_hash((kind, code.digest, settings))}"
+        self._offered[word] = self._ready(Found(kind, name, entry or thing, code, settings=settings))
         return word
 
     def names(self, kind: str, models_dir: Folders = None) -> list[str]:

@@ -28,6 +28,7 @@ from utils.plugins import builtin
 from utils.plugins.code import Code, short_hash
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_OF_EVERY_LAYER = frozenset(vars(nn.Module()))
 _LAYOUT = ("NOP", "EXTENDED_ARG", "RESUME")  # instructions that depend on how the lines are broken
 
 
@@ -94,8 +95,7 @@ class ObjectCode(Code):
         if parts := _parts(value):
             return self._describe(parts)
         if isinstance(value, nn.Module):
-            ignored = (*HOOKS, "training")
-            return self._describe((type(value), {k: v for k, v in vars(value).items() if k not in ignored or v == 0}))
+            return self._describe((type(value), _layer_attributes(value)))
         if hasattr(value, "__dict__") and (is_users(type(value)) or type(value).__name__.endswith("Namespace")):
             return self._describe((type(value), vars(value)))
         with suppress(Exception):  # what pickle raises depends on the object
@@ -148,6 +148,14 @@ class ObjectCode(Code):
                 with suppress(OSError, TypeError):
                     yield f"# {thing.__qualname__}\n{textwrap.dedent(inspect.getsource(thing))}"
                     written.append(thing.__qualname__)
+
+
+def _layer_attributes(layer: nn.Module) -> dict[str, Any]:
+    """Not its mode, nor what PyTorch keeps for itself and may rename."""
+    own = {
+        name: value for name, value in vars(layer).items() if name not in _OF_EVERY_LAYER or (name in HOOKS and value)
+    }
+    return own | {name: dict(vars(layer)[name]) for name in ("_parameters", "_buffers", "_modules")}
 
 
 def _weights_of(thing: Any) -> list[Tensor]:
