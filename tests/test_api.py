@@ -26,7 +26,8 @@ class Cell(sarl.RehearsalModel):
     def observe(self, inputs, labels, not_aug_inputs):  # {doc}
         self.buffer.add_data(not_aug_inputs, labels)
         old, old_labels = self.replay()
-        return sarl.descend(self, stream=scaled(self.loss(self.net(inputs), labels) + self.loss(self.net(old), old_labels)))
+        loss = self.loss(self.net(inputs), labels) + self.loss(self.net(old), old_labels)
+        return sarl.descend(self, stream=scaled(loss))
 """
 
 

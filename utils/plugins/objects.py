@@ -103,7 +103,7 @@ class ObjectCode(Code):
         return type(value).__qualname__
 
     def _definition(self, thing: Any) -> Any:
-        if not is_users(thing) or getattr(getattr(thing, "__code__", None), "co_filename", None) == "<string>":
+        if not is_users(thing):
             self._ours.add(short(thing.__module__ or ""))
             return short(thing.__module__ or ""), thing.__qualname__
         if not isinstance(thing, type) and hasattr(thing, "__wrapped__"):  # a decorator's function, under their name
