@@ -8,11 +8,12 @@ import torch
 from data_fixtures import write_image_folder
 
 from datasets.utils.class_names import CIFAR10_CLASSES, CIFAR100_CLASSES, CIFAR100_SUPERCLASS
-from utils.engine.trained import open_trained
 from utils.experiments.analysis import count_relatives
+from utils.experiments.trained import open_trained
 from utils.results import analysis_figures, plotting
 
-SARL = "--model sarl --n_epochs 2 --warmup_epochs 0"
+SARL = "--model sarl --n_epochs 2 --warmup_epochs 0 --fast 0"
+FOR_A_PAPER = "--names er=Replay --figure_size two-column --no_title"
 
 
 @pytest.fixture
@@ -39,9 +40,13 @@ def cosine(u, v):
     return float(u @ v / u.norm() / v.norm())
 
 
+@pytest.mark.slow
 def test_the_numbers_follow_their_definitions(sarl, analyze, drawn):
-    sparse, dense = sarl.train(SARL, "--stop_after 3 --permute_classes --kw 0.5"), sarl.train("--model er --seed 1")
-    outcome, (first, second) = analyze(sparse.folder, dense.folder / "checkpoint.pt")
+    sparse, dense = (
+        sarl.train(SARL, "--stop_after 3 --permute_classes --kw 0.5"),
+        sarl.train("--model er --seed 1 --fast 0"),
+    )
+    outcome, (first, second) = analyze(sparse.folder, dense.folder / "checkpoint.pt", FOR_A_PAPER)
 
     with open_trained(sparse.folder, "cpu") as trained, torch.no_grad():
         model, names, final = trained.model.eval(), trained.dataset.get_class_names()[:6], {}
@@ -77,7 +82,8 @@ def test_the_numbers_follow_their_definitions(sarl, analyze, drawn):
     assert "skipped superclasses for run 1: its classes are not those of CIFAR-100" in outcome.out
     assert list(drawn) == ["class_similarity", "stored_prototypes", "clusters", "tsne", "sparsity"]
     panel = drawn["class_similarity"].axes[1]
-    assert panel.get_title() == "2: er, resnet18, after task 2, seed=1"
+    assert panel.get_title() == "2: Replay, ResNet-18, after task 2, seed=1"
+    assert {(figure.get_figwidth(), figure.get_suptitle()) for figure in drawn.values()} == {(6.75, "")}
     assert panel.images[0].get_array().tolist() == second["class_similarity"]["matrix"]
 
 
@@ -87,6 +93,7 @@ def test_relatives_are_counted_among_the_classes_known_then():
     assert counts.tolist() == [4, 1, 3 * 2 / 4]
 
 
+@pytest.mark.slow
 def test_finding_every_class_similar_is_no_better_than_chance(sarl, analyze, drawn):
     run = sarl.train(SARL, "--dataset seq-cifar100 --n_tasks 10 --stop_after 3 --sim_thresh -1 --batch_size 20")
     _, (numbers,) = analyze(run.folder)
@@ -99,12 +106,14 @@ def test_finding_every_class_similar_is_no_better_than_chance(sarl, analyze, dra
     assert sorted(classes) == CIFAR100_CLASSES[:30] and superclasses == sorted(superclasses, key=superclasses.index)
 
 
-def test_own_images_with_awkward_names_give_files(sarl, analyze, tmp_path):
+@pytest.mark.slow
+def test_own_images_with_awkward_names_give_files(sarl, analyze, tmp_path, monkeypatch):
+    monkeypatch.setitem(plotting.STYLE, "savefig.dpi", 30)
     pictures, names = write_image_folder(tmp_path / "pictures", size=16), ["$\\frac{a$", "<b>&猫", "_x\n%", "y" * 200]
     for split in ("train", "test"):
         for folder, name in zip(sorted((pictures / split).iterdir()), names, strict=True):
             folder.rename(folder.with_name(name))
-    run = sarl.train("--model sgd --dataset seq-folder --n_tasks 2 --image_size 16 --data_dir", pictures)
+    run = sarl.train("--model sgd --fast 0 --dataset seq-folder --n_tasks 2 --image_size 16 --data_dir", pictures)
     outcome, (numbers,) = analyze(run.folder, "--data_dir", pictures.rename(tmp_path / "moved"))
     assert sorted(numbers["class_similarity"]["classes"]) == names
     assert "skipped clusters for run 1: its classes are not those of CIFAR-10 or CIFAR-100" in outcome.out
@@ -114,8 +123,9 @@ def test_own_images_with_awkward_names_give_files(sarl, analyze, tmp_path):
     assert len(list((tmp_path / "figures").iterdir())) == 7
 
 
+@pytest.mark.slow
 def test_one_class_has_only_its_sparsity(sarl, analyze, drawn):
-    _, (numbers,) = analyze(sarl.train("--model sarl --n_tasks 10 --stop_after 1").folder)
+    _, (numbers,) = analyze(sarl.train("--model sarl --fast 0 --n_tasks 10 --stop_after 1").folder)
     assert list(drawn) == ["sparsity"] and len(numbers["skipped"]) == 5
 
 

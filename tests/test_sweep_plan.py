@@ -155,6 +155,7 @@ def test_a_shipped_sweep_is_valid(sarl, name):
     assert lines(sarl, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", ["1", "2", "3", "5", "6", "9"])
 def test_a_table_has_three_seeds_for_every_cell_of_the_paper(sarl, table):
     settings = Counter(tuple(words[:-1]) for words in lines(sarl, f"paper/table{table}"))
