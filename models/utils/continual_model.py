@@ -128,6 +128,10 @@ class ContinualModel(nn.Module):
     def epochs_in_task(self, task: int) -> int:
         return self.args.n_epochs
 
+    def images_per_epoch(self, task: int) -> int:
+        """For the estimate of the time left. Override it if `begin_task` replaces the task's images."""
+        return len(self.dataset.training_rows(task))
+
     def step_phase(self) -> Any:
         """What `observe` branches on within an epoch, apart from the buffer's fill. A graph holds for one phase."""
         return None

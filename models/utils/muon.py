@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,19 +17,15 @@ NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 3
 class Muon(torch.optim.SGD):
     """Muon for the hidden layers' weights of `net`, and SGD with `options` for the other parameters.
 
-    A convolution without a bias is taken to feed a normalisation layer, so that its scale is free. Its weight is set
-    to the norm √(output channels) before each step, as in Jordan's airbench, which fixes the step's relative size.
+    The scale of a convolution that feeds a BatchNorm in train mode has no effect on the net. Its weight is set to the
+    norm √(output channels) before each step, as in Jordan's airbench, which fixes the step's relative size.
     """
 
     def __init__(
         self, params: Iterable[Any], net: nn.Module, muon_lr: float, muon_momentum: float, **options: Any
     ) -> None:
         super().__init__(params, **options)
-        layers = [layer for layer in net.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-        head = {*layers[-1:], *getattr(net, "classifier", nn.Module()).modules()}
-        hidden = {
-            layer.weight: isinstance(layer, nn.Conv2d) and layer.bias is None for layer in layers if layer not in head
-        }
+        hidden = hidden_weights(net)
         taken = [p for group in self.param_groups for p in group["params"] if p in hidden]
         for group in self.param_groups:
             group["params"] = [p for p in group["params"] if p not in hidden]
@@ -73,6 +70,17 @@ class Muon(torch.optim.SGD):
             norms = torch._foreach_div(torch._foreach_norm(weights), [len(weight) ** 0.5 for weight in weights])
             torch._foreach_clamp_min_(norms, 1e-7)
             torch._foreach_div_(weights, norms)
+
+
+def hidden_weights(net: nn.Module) -> dict[Tensor, bool]:
+    """The weights of convolutions and linear layers before the head, and whether the next layer is a live BatchNorm."""
+    layers = [layer for layer in net.modules() if hasattr(layer, "weight")]
+    head = set(getattr(net, "classifier", layers[-1]).modules())
+    return {
+        layer.weight: isinstance(after, nn.BatchNorm2d) and after.training
+        for layer, after in pairwise([*layers, nn.Identity()])
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer not in head
+    }
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
