@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from utils.layout import laid_out, memory_format
+from utils.layout import laid_out, memory_format, rows_at
 
 Transform = Callable[[Tensor], Tensor] | None
 FIELDS = ("examples", "labels", "logits", "task_labels", "true_labels")
@@ -17,19 +17,6 @@ def _kept_samples(seen: int, count: int, capacity: int) -> dict[int, int]:
     draws = torch.randint(2**62, (count,), device="cpu").tolist()
     slots = (n if n < capacity else draw % (n + 1) for n, draw in enumerate(draws, seen))
     return {slot: sample for sample, slot in enumerate(slots) if slot < capacity}
-
-
-def _rows(store: Tensor, index: Any) -> Tensor:
-    """`store[index]`. On a CPU, `index_select` copies whole rows, which is many times faster."""
-    is_list = isinstance(index, Tensor) and index.is_cpu and (index.dtype, index.ndim) == (torch.long, 1)
-    if not (is_list and store.is_cpu):
-        return store[index]
-    try:
-        if store.is_contiguous():
-            return store.index_select(0, index)
-        return store.movedim(1, -1).index_select(0, index).movedim(-1, 1)
-    except (IndexError, RuntimeError):  # it takes no negative index
-        return store[index]
 
 
 class Buffer(nn.Module):
@@ -126,7 +113,7 @@ class Buffer(nn.Module):
         """The samples in the given slots."""
         if self.is_empty():
             raise IndexError("the buffer is empty: check is_empty() before drawing from it")
-        examples, *others = (_rows(self._store(name), indexes).to(device) for name in self.fields)
+        examples, *others = (rows_at(self._store(name), indexes).to(device) for name in self.fields)
         examples = laid_out(examples / 255 if examples.dtype == torch.uint8 else examples)
         return (transform(examples) if transform else examples, *others)
 

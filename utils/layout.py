@@ -47,6 +47,18 @@ def lay_out_in_place(values: Iterable[Any]) -> None:
         tensor.data = copies[place]
 
 
+def rows_at(store: Any, index: Any) -> Tensor:
+    """`store[index]`. On a CPU, `index_select` copies whole rows, which is many times faster."""
+    if not all(type(x) is Tensor and x.is_cpu for x in (store, index)) or (index.dtype, index.ndim) != (torch.long, 1):
+        return store[index]
+    try:
+        if store.is_contiguous():
+            return store.index_select(0, index)
+        return store.movedim(1, -1).index_select(0, index).movedim(-1, 1)
+    except (IndexError, RuntimeError):  # it takes no negative index
+        return store[index]
+
+
 def _contiguous(x: Tensor) -> Tensor:
     """Not `contiguous()`: that leaves one-channel images with strides from which a convolution infers channels-last."""
     return x.contiguous().view(-1).view(x.shape)

@@ -1,7 +1,9 @@
 """Counting training FLOPs with the formulas of PyTorch's `FlopCounterMode`. docs/performance.md has the method."""
 
+import sys
 from collections import Counter
 from collections.abc import Hashable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -23,6 +25,13 @@ class FlopCount(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.total = 0
+        if "torch._dynamo" in sys.modules:  # a user's `torch.compile` must not trace the counter
+            vars(self)["__torch_dispatch__"] = MethodType(torch.compiler.disable(FlopCount.__torch_dispatch__), self)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch's own way to do that would import the compiler, which takes seconds."""
+        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, formula = kwargs or {}, FORMULAS.get(getattr(func, "_overloadpacket", None))
