@@ -18,6 +18,8 @@ class Normalize:
         self._shift, self._scale = (torch.tensor(values, device=device).view(-1, 1, 1) for values in (mean, std))
 
     def __call__(self, images: Tensor) -> Tensor:
+        if not any(self.mean) and set(self.std) == {1} and images.dtype == self._shift.dtype:  # as for MNIST
+            return images.clone()
         return (images - self._shift.to(images.device)) / self._scale.to(images.device)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from datasets.utils.continual_dataset import ContinualDataset
 from models.utils.introspection import nets_behind_forward, training_new_parameters
 from models.utils.muon import Muon
+from models.utils.sgd import SGD
 from models.utils.switches import Switches
 from utils.errors import notice
 
@@ -150,7 +151,7 @@ class ContinualModel(nn.Module):
         options |= {"momentum": args.optim_mom, "nesterov": args.optim_nesterov}
         if args.optimizer == "muon":
             return Muon(params, self.net, args.muon_lr * options["lr"] / args.lr, args.muon_momentum, **options)
-        return torch.optim.SGD(params, **options)
+        return SGD(params, **options)
 
     def lr_factor(self, elapsed: int, length: int) -> float | None:
         """The share of the initial learning rate after `elapsed` of a task's `length` epochs; None leaves it alone."""
