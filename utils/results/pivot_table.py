@@ -96,15 +96,14 @@ class _Builder:
 
     def remarks(self) -> list[str]:
         """What the author should know and a paper need not print."""
-        pivot, changed = self.pivot, defaultdict(list)
+        pivot, rows_with, flags_of = self.pivot, defaultdict(list), defaultdict(list)
         for group in pivot.groups:
             told = {*pivot.axes, *BENCHMARK, *pivot.variants[group], *VERSION}
-            if rest := {flag: value for flag, value in group.changed.items() if flag not in told}:
-                changed[phrase(rest)].append(self.label(group))
-        remarks = [
-            f"Changed from the presets{'' if len(rows) == len(pivot.groups) else ' in ' + '; '.join(rows)}: {flags}."
-            for flags, rows in changed.items()
-        ]
+            for flag in (flag for flag in group.changed if flag not in told):
+                rows_with[phrase({flag: group.changed[flag]})].append(self.label(group))
+        for change, rows in rows_with.items():
+            flags_of["" if len(rows) == len(pivot.groups) else f" ({'; '.join(rows)})"].append(change)
+        remarks = [f"Changed from the presets{rows}: {' '.join(flags)}." for rows, flags in flags_of.items()]
         if pivot.shared != pivot.comparisons[0].benchmark:
             remarks.insert(0, f"Benchmarks: {'; '.join(comparison.title for comparison in pivot.comparisons)}.")
         if "buffer_size" not in pivot.axes and (sizes := {group.buffer_size for group in pivot.groups} - {None}):
