@@ -14,8 +14,8 @@ from datasets.seq_cifar100 import SequentialCIFAR100
 from datasets.utils.source import Source, Split, make_source
 from models.utils.continual_model import ContinualModel
 from utils.engine.acceleration import StepPath, accelerated
-from utils.engine.building import build_model
 from utils.engine.steps import Steps, steps_for_epoch
+from utils.experiments.building import build_model
 from utils.experiments.configuration import resolve
 
 CPU_IMAGES, GPU_IMAGES = 320, 10_000  # in the last task; a GPU gets the real number, as it captures once per epoch
@@ -33,7 +33,7 @@ class SyntheticCifar100(SequentialCIFAR100):
 
 
 def as_in_a_run(device: torch.device) -> AbstractContextManager[StepPath]:
-    """The default path, after its start-up check."""
+    """The default path, with its checks."""
     return accelerated(device, "fp32", fast=True)
 
 

@@ -74,7 +74,7 @@ def test_synthetic_files_are_read_as_the_benchmarks(tmp_path):
 
 
 def test_a_whole_run_gives_its_time_and_peak(capsys):
-    flags = "--per_class 1 --model sgd --num_filters 2 --n_epochs 1 --stop_after 1 --device cpu --threads 1"
+    flags = "--per_class 1 --model sgd --backbone mnistmlp --n_epochs 1 --stop_after 1 --device cpu --threads 1"
     whole_run.main(flags.split())
     out = capsys.readouterr().out
     assert "peak of main memory" in out and "1 task(s), 1 steps" in out

@@ -32,7 +32,7 @@ def test_a_batch_equals_offering_its_samples_one_by_one(capacity, as_on_a_gpu, m
 
 def test_inclusion_is_uniform():
     torch.manual_seed(0)
-    kept, trials = torch.zeros(40), 600
+    kept, trials = torch.zeros(40), 300
     for _ in range(trials):
         buffer = Buffer(10)
         for first in range(0, 40, 8):

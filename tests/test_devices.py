@@ -140,8 +140,9 @@ def test_an_operation_with_no_deterministic_form_is_named():
 
 @pytest.mark.slow
 def test_deterministic_is_recorded_and_is_the_same_run(sarl):
-    run = sarl.train("--model sgd --stop_after 1 --deterministic")
-    assert run.result["config"]["deterministic"] and sarl.train("--model sgd --stop_after 1").folder == run.folder
+    flags = "--model sgd --backbone mnistmlp --stop_after 1"
+    run = sarl.train(flags, "--deterministic")
+    assert run.result["config"]["deterministic"] and sarl.train(flags).folder == run.folder
 
 
 @pytest.mark.parametrize("place", ["backbone.ResNet18.ResNet._stage", "models.sgd.Sgd.observe"])

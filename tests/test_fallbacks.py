@@ -4,10 +4,10 @@ import signal
 
 import pytest
 import torch
+from graph_fixtures import register_small_net
 from runs import assert_same_run
 from torch.nn.utils import parameters_to_vector
 
-from backbone import ops
 from backbone.kernels.cpu import CpuKernels
 from models.er import Er
 from utils.engine.acceleration import accelerated
@@ -16,7 +16,12 @@ from utils.layout import contiguous_layout, laid_out, lay_out_in_place
 pytestmark = pytest.mark.slow
 
 FAST, LAYOUT, KERNELS = "cpu+winograd+fused_norm", "channels-last memory", "compiled kernels"
-ER = "--model er --buffer_size 8 --optim_mom 0.9"
+ER = "--model er --backbone small --buffer_size 8 --optim_mom 0.9"
+
+
+@pytest.fixture(autouse=True)
+def small_net(monkeypatch):
+    register_small_net(monkeypatch)
 
 
 def images(model):
@@ -33,7 +38,7 @@ def view_everything(model):
     inputs, _, raw = next(iter(model.dataset.train_loader))
     replayed = [model.buffer.get_data(4, transform)[0] for transform in (None, model.transform)]
     gradients = torch.autograd.grad(model.net(inputs).sum(), list(model.net.parameters()))
-    for x in (inputs, raw, *replayed, *model.net(inputs, returnt="full")[1], *model.net.parameters(), *gradients):
+    for x in (inputs, raw, *replayed, model.net.conv(inputs), *model.net.parameters(), *gradients):
         x.view(-1)
 
 
@@ -135,8 +140,8 @@ def test_work_that_only_reads_a_model_is_repeated_on_it(sarl):
     model = sarl.build(ER).eval()
     x = torch.rand(2, 32, 32, 3).permute(0, 3, 1, 2)
     with accelerated(torch.device("cpu"), "fp32", fast=True) as path:
-        rows = path.attempt(lambda: model.net(laid_out(x), returnt="full")[1][0].view(2, -1), model)
-    torch.testing.assert_close(rows, ops.conv_norm(x, model.net.conv1, model.net.bn1).relu().flatten(1))
+        rows = path.attempt(lambda: model.net.conv(laid_out(x)).view(2, -1), model)
+    torch.testing.assert_close(rows, model.net.conv(x).flatten(1))
 
 
 @pytest.mark.parametrize("channels", [2, 7])

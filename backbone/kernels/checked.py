@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from backbone import ops
+from backbone.kernels.cpu import CpuKernels
 from backbone.kernels.eligibility import Eligibility
 
 # Relative errors. They leave room for a rounding error that changes a winner; a broken kernel is off by about 1.
@@ -30,7 +31,7 @@ class CheckedKernels(ops.Kernels):
         self, kernels: ops.Kernels, on_use: Callable[[str], None], on_failure: Callable[[Exception], None]
     ) -> None:
         self.kernels, self.name, self.on_use, self.on_failure = kernels, kernels.name, on_use, on_failure
-        self.passed: set[Hashable] = set()
+        self.passed = _passed_in_this_process(kernels)
         self.failed = False
 
     def convolve(self, x: Tensor, conv: nn.Conv2d) -> Tensor | None:
@@ -99,6 +100,17 @@ class CheckedKernels(ops.Kernels):
             return False
         self.passed.add(key)
         return True
+
+
+_passed: dict[Hashable, set[Hashable]] = {}
+
+
+def _passed_in_this_process(kernels: ops.Kernels) -> set[Hashable]:
+    """The CPU's variants are not checked again for a later run with the same code and threads."""
+    if type(kernels) is not CpuKernels:
+        return set()
+    code = kernels.library.path, CpuKernels.convolve, CpuKernels.normalise, CpuKernels.k_winners
+    return _passed.setdefault((code, kernels.name, torch.get_num_threads()), set())
 
 
 def _in_context(variant: tuple[Any, ...], x: Tensor) -> Hashable:

@@ -17,7 +17,7 @@ class Library:
     """The functions of the C++ sources. They trust the shapes, layouts and types that they are given."""
 
     def __init__(self, path: Path) -> None:
-        self._functions = ctypes.CDLL(str(path))
+        self.path, self._functions = path, ctypes.CDLL(str(path))
         self._functions.keep_freed_memory()
         self.lanes: int = self._functions.vector_lanes()
 

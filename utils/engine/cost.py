@@ -25,22 +25,25 @@ def networks(model: ContinualModel) -> list[nn.Module]:
     return [net for net in nets if not any(other is not net and net in other.modules() for other in nets)]
 
 
-def _bytes(*roots: Any, skip: tuple[Any, ...] = ()) -> int:
+def _storages(*roots: Any, skip: tuple[Any, ...] = ()) -> dict[int, int]:
+    """The bytes at each address."""
     tensors = [value for value in reachable(roots, skip) if isinstance(value, Tensor)]
-    return sum({tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}.values())
+    return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}
 
 
 def memory(model: ContinualModel) -> dict[str, int]:
     """What the method keeps between steps. The total includes optimiser state and values stored per image."""
     data = model.dataset.train_loader.dataset
     extras = [getattr(data, name) for name in data.extra_return_fields]
-    buffers = [module for module in model.modules() if isinstance(module, Buffer)]
+    nets, buffers = networks(model), [module for module in model.modules() if isinstance(module, Buffer)]
+    of_nets, of_buffers = _storages(*nets), _storages(*buffers)
+    others = _storages(model, *extras, skip=(model.dataset, model.dataset.train_loader, *nets, *buffers))
     return {
         "parameters": sum(parameter.numel() for parameter in model.net.parameters()),
-        "networks": len(networks(model)),
-        "model_bytes": _bytes(*networks(model)),
-        "buffer_bytes": _bytes(*buffers),
-        "total_bytes": _bytes(model, *extras, skip=(model.dataset, model.dataset.train_loader)),
+        "networks": len(nets),
+        "model_bytes": sum(of_nets.values()),
+        "buffer_bytes": sum(of_buffers.values()),
+        "total_bytes": sum((of_nets | of_buffers | others).values()),
     }
 
 
