@@ -107,8 +107,6 @@ class Graph(TorchDispatchMode):
         self.__enter__()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation is aten.allclose.default:
-            return True  # the buffer asks CUDA whether a capture is under way, and then leaves this out
         masked = operation is aten.index.Tensor and any(index.dtype == torch.bool for index in tensors(args[1]))
         if masked or operation in (aten._local_scalar_dense.default, aten.nonzero.default, aten.equal.default):
             self.broken = True
@@ -183,6 +181,7 @@ class Cuda:
         monkeypatch.setattr(acceleration, "_load_kernels", lambda *_: None)
         monkeypatch.setattr(ops, "k_winners", k_winners)
         monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # code may read values where that is free
+        monkeypatch.setattr("utils.buffer._has_values", lambda _: not self.unfinished)  # it would ask CUDA
         monkeypatch.setattr(steps, "GRAPH_DEVICES", ("cpu",))
 
     def finish(self, part):

@@ -19,6 +19,11 @@ def _kept_samples(seen: int, count: int, capacity: int) -> dict[int, int]:
     return {slot: sample for sample, slot in enumerate(slots) if slot < capacity}
 
 
+def _has_values(x: Tensor) -> bool:
+    """Whether there are any that can be read, which there are not while a CUDA graph is captured."""
+    return x.numel() > 0 and not (x.is_meta or (x.is_cuda and torch.cuda.is_current_stream_capturing()))
+
+
 class Buffer(nn.Module):
     """A uniform sample of all that was offered. Images go in and come out as floats in [0, 1], and are kept as uint8.
 
@@ -155,8 +160,7 @@ class Buffer(nn.Module):
         if "examples" in self.fields and self._store("examples").dtype != torch.uint8:
             return examples
         compact = (examples * 255).round_().to(torch.uint8)
-        unreadable = examples.is_meta or (examples.is_cuda and torch.cuda.is_current_stream_capturing())
-        if unreadable or not len(examples) or compact.to(examples.dtype).div_(255).sub_(examples).abs_().max() <= 1e-6:
+        if not _has_values(examples) or compact.to(examples.dtype).div_(255).sub_(examples).abs_().max() <= 1e-6:
             return compact
         self._keep_floats()
         return examples
