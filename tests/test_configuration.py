@@ -166,3 +166,33 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         run.stdout.close()
         assert (run.stderr.read(), run.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ("--model DER++", "--model derpp"),
+        ("--model ER-ACE --dataset Seq-CIFAR10", "--model er_ace --dataset seq-cifar10"),
+        ("--protocol Online --precision FP32 --LR 0.5", "--protocol online --lr 0.5"),
+        ("--lr_steps 35,45", "--lr_steps 35 45"),
+        ("--lr_steps [35, 45] --kw 0.8,0.8,0.9,0.9", "--lr_steps 35 45 --kw 0.8 0.8 0.9 0.9"),
+        ("--buffer_size 1,000 --n_epochs 1e2 --lr 0,03", "--buffer_size 1000 --n_epochs 100 --lr 0.03"),
+        ("--validation 10% --kw 70%", "--validation 10 --kw 0.7"),
+        ("--validation 0.5%", "--validation 0.005"),
+        ("--augment off --joint ON", "--augment 0 --joint 1"),
+    ],
+)
+def test_flags_as_people_type_them_mean_what_they_say(typed, plain):
+    assert config("--model sarl --dataset seq-digits", typed) == config("--model sarl --dataset seq-digits", plain)
+
+
+@pytest.mark.parametrize("flags", ["--lr 1,000", "--lr_steps 1,000", "--n_epochs 2,5", "--n_epochs 10%"])
+def test_an_ambiguous_number_is_refused(sarl, flags):
+    assert flags.split()[0] in sarl.refused("--model sgd", flags)
+
+
+def test_a_config_file_may_say_off_and_must_be_unicode(sarl, tmp_path):
+    (tmp_path / "c.yaml").write_text("augment: off")
+    assert config("--model er --dataset seq-digits --config", tmp_path / "c.yaml")["augment"] is False
+    (tmp_path / "c.yaml").write_bytes("lr: 1\nnotes: café\n".encode("cp1252"))
+    assert "line 2 is not UTF-8: save the file as UTF-8" in sarl.refused("--model er --config", tmp_path / "c.yaml")

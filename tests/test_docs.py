@@ -24,7 +24,7 @@ def test_the_commands_run_one_after_the_other(sarl, tmp_path, monkeypatch):
     results = [json.loads(path.read_text()) for path in tmp_path.rglob("result.json")]
     assert {result["status"] for result in results} == {"finished"}
     assert {"sarl", "derpp", "er_ace"} <= {result["config"]["model"] for result in results}
-    assert "er_ace" in (tmp_path / "report.html").read_text()
+    assert "ER-ACE" in (tmp_path / "report.html").read_text()
 
 
 def anchors(page):

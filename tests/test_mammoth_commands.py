@@ -116,3 +116,14 @@ def test_inference_only_scores_a_checkpoint(sarl):
     scored = sarl.attempt("--model er --inference_only 1 --loadcheck", trained.folder / "checkpoint.pt")
     assert scored.status == 0 and f"[Class-IL]: {trained.result['metrics']['class_il']:.2f} %" in scored.out
     assert "needs --loadcheck" in sarl.refused("--model er --inference_only 1")
+
+
+def test_each_run_keeps_its_own_export_of_the_net_that_it_scores(sarl, tmp_path):
+    flags = "--model clser --backbone mnistmlp --save_model 1 --output_dir", tmp_path
+    runs = [sarl.train(*flags, f"--seed {seed}") for seed in (0, 1)]
+    for run in runs:
+        saved = torch.load(run.out.rpartition("Weights: ")[2].strip(), weights_only=True)["classifier.weight"]
+        heads = {key: value for key, value in run.checkpoint["model"].items() if key.endswith("classifier.weight")}
+        assert [key for key in heads if heads[key].equal(saved) and "plastic" not in key] == [
+            "stable.classifier.weight"
+        ]

@@ -149,3 +149,36 @@ def test_a_file_dropped_into_models_runs_and_a_broken_one_beside_it_does_no_harm
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert_same_run(Outcome(0, done.stdout, ""), sarl.train(*FILES["averaged"], results="other"))
+
+
+def test_what_files_of_2023_import_and_call(sarl, tmp_path):
+    probe = """
+    def task_report(self):
+        from backbone.ResNet18 import resnet18
+        from utils.buffer import reservoir
+        from utils.training import evaluate
+
+        logits, features = resnet18(10, nf=4)(torch.zeros(2, 3, 8, 8), returnt="all")
+        slots = {reservoir(3, 2) for _ in range(60)}
+        shapes = [*logits.shape, *features.shape]
+        return {"i": self.dataset.i, "scores": evaluate(self, self.dataset), "slots": [reservoir(1, 2), *sorted(slots)], "shapes": shapes}
+"""
+    (tmp_path / "averaged.py").write_text((OLD / "averaged.py").read_text() + probe)
+    result = sarl.train(FILES["averaged"][0], "--models_dir", tmp_path).result
+    scores = [result["class_il"][-1], result["task_il"][-1]]
+    assert result["method"][-1] == {"i": 4, "scores": scores, "slots": [1, -1, 0, 1], "shapes": [2, 10, 2, 32]}
+
+
+def test_load_best_args_takes_the_forks_values_or_is_refused(sarl, tmp_path):
+    for folder in ("models", "utils"):
+        (tmp_path / folder).mkdir()
+    shutil.copy(OLD / "averaged.py", tmp_path / "models" / "er.py")
+    (tmp_path / "utils" / "best_args.py").write_text("best_args = {'seq-cifar10': {'er': {200: {'lr': 0.07}}}}")
+    flags = "--model er --load_best_args --models_dir", tmp_path / "models"
+    assert sarl.build(*flags).args.lr == 0.07
+    assert "best_args.py has no values" in sarl.refused(*flags, "--buffer_size 500")
+
+
+def test_a_scenario_that_their_code_cannot_serve_is_refused_before_training(sarl):
+    assert "raise --buffer_size to the number of classes, 4" in sarl.refused(*FILES["herded"], "--buffer_size 3")
+    assert "herded.py assumes that all tasks have the same" in sarl.refused(*FILES["herded"], "--n_tasks 3")

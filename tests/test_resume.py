@@ -184,3 +184,24 @@ def test_files_of_format_1_still_open_and_resume(sarl, tmp_path):
     resumed = sarl.train(flags, "--buffer_size 8 --precision fp64 --loadcheck", tmp_path / "first_task.pt").result
     assert resumed["run_id"] == stored["run_id"] and resumed["class_il"] == stored["class_il"]
     assert [e["loss"] for e in resumed["epochs"]] == pytest.approx([e["loss"] for e in stored["epochs"]], abs=1e-6)
+
+
+def test_loadcheck_alone_resumes_in_the_runs_own_folder(sarl, monkeypatch):
+    folder = stop_early(sarl, monkeypatch)
+    resumed = sarl("--loadcheck", folder / "checkpoint.pt")
+    assert resumed.folder == folder
+    assert_same_run(resumed, sarl.train(FLAGS, results="straight"))
+
+
+def test_a_flag_that_an_old_checkpoint_lacks_cannot_be_switched_on(sarl):
+    outcome = sarl("--loadcheck", FORMAT_1 / "first_task.pt", "--average_weights 0.9 --base_path", sarl.tmp_path)
+    assert outcome.status == 2 and "--average_weights was 0.0, is 0.9" in outcome.err
+
+
+def test_changed_images_are_refused_however_their_folder_is_spelled(sarl, monkeypatch, tmp_path):
+    shutil.copytree(sarl.base_path / "pictures", tmp_path / "photos")
+    monkeypatch.chdir(tmp_path)
+    flags = "--dataset seq-folder --n_tasks 2 --n_epochs 3 --data_dir"
+    stop_early(sarl, monkeypatch, flags, "photos")
+    next((tmp_path / "photos").rglob("*.png")).unlink()
+    assert "the data has changed" in sarl.refused(FLAGS, flags, tmp_path / "photos")

@@ -5,6 +5,7 @@ and they reach a run's settings, and its id, only as the flags of ours that they
 """
 
 import argparse
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -134,6 +135,7 @@ def flag_names() -> set[str]:
     return set(_parser().flags())
 
 
+@functools.cache
 def _parser() -> Parser:
     parser = Parser(add_help=False, argument_default=argparse.SUPPRESS)
     for name in (*" ".join(IGNORED.values()).split(), *UNSUPPORTED):

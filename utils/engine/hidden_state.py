@@ -80,10 +80,8 @@ class WatchfulKeeper(StateKeeper):
 
     def anchor(self, name: str, root: Any, **constants: Any) -> None:
         super().anchor(name, root, **constants)
-        roots, self.roots = self.roots, {name: root}  # all that a new root holds is anchored, so this save succeeds
-        paths, self.roots = [*_constants(super().save())], roots
         self.marks = {path: mark for path, mark in self.marks.items() if path.partition("/")[0] != name}
-        self.marks |= {path: self._mark(path) for path in paths if path.partition("/")[0] == name}
+        self.marks |= {path: self._mark(path) for path in self.unsaved_anchors(name)}
 
     def save(self) -> dict[str, Any]:
         changed = {path for path, mark in self.marks.items() if mark != self._mark(path)}

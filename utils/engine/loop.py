@@ -126,7 +126,7 @@ class Loop:
 
     def _score(self, prefix: str = "") -> Scores:
         scores = evaluate(self.model, self.dataset, self.dataset.stages[self.position.task][-1])
-        self.progress.say(prefix + accuracy_line(scores.class_il, scores.task_il))
+        self.progress.say(prefix + accuracy_line(scores.class_il, scores.task_il, self.dataset.domain_il))
         self.board.add_scores(len(self.result["epochs"]), scores)
         return scores
 

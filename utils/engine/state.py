@@ -108,6 +108,12 @@ class StateKeeper:
         encoder = _Encoder(self)
         return {name: encoder.encode(root, name) for name, root in self.roots.items()}
 
+    def unsaved_anchors(self, name: str) -> list[str]:
+        """The paths of what a state takes to be as it was when the root `name` was anchored."""
+        probe = _Probe(self)
+        own = (anchor for path, anchor in self.anchors.items() if path.partition("/")[0] == name)
+        return [anchor.path for anchor in own if anchor.version is not None or not probe.can_encode(anchor.value)]
+
     def restore(self, state: dict[str, Any]) -> None:
         """Put a saved state into the anchored roots."""
         decoder = _Decoder(self)
@@ -210,6 +216,19 @@ class _Encoder:
             "requires_grad": value.requires_grad and value.is_leaf,
             "at_home": value.device.type == self.keeper.device.type,
         }
+
+
+class _Probe(_Encoder):
+    """Looks at one object, and not at what that holds."""
+
+    def can_encode(self, value: Any) -> bool:
+        return type(value) in FROZEN.values() or bool(self.content(value, ""))
+
+    def encode(self, value: Any, path: str) -> Any:
+        return None
+
+    def pairs(self, entries: dict[Any, Any], path: str) -> list[Any]:
+        return []
 
 
 class _Decoder:

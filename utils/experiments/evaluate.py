@@ -44,6 +44,7 @@ def run(argv: list[str]) -> int:
     table = [
         [task, *map(percent, pair)] for task, pair in [*rows, ("mean", map(mean, (scores.class_il, scores.task_il)))]
     ]
-    print(tabulate(table, ["task", "Class-IL", "Task-IL"], disable_numparse=True, stralign="right"))
-    print(accuracy_line(scores.class_il, scores.task_il))
+    headers = ["task", "Domain-IL"] if trained.dataset.domain_il else ["task", "Class-IL", "Task-IL"]
+    print(tabulate([row[: len(headers)] for row in table], headers, disable_numparse=True, stralign="right"))
+    print(accuracy_line(scores.class_il, scores.task_il, trained.dataset.domain_il))
     return 0

@@ -34,7 +34,7 @@ def score_only(args: Namespace, dataset: ContinualDataset, weights: Mapping[str,
                 scores = path.attempt(lambda: evaluate(build_model(bare, dataset, weights)[0], dataset, last_task))
     except FloatingPointError as error:
         raise Failure(f"{args.loadcheck}: {error}") from error
-    print(accuracy_line(scores.class_il, scores.task_il))
+    print(accuracy_line(scores.class_il, scores.task_il, dataset.domain_il))
     return 0
 
 

@@ -1,5 +1,6 @@
 """The YAML files that users write. Scalars stay text, to be converted by their flags, so `1e-3` and `no` are safe."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def read_yaml(path: Path) -> Any:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = _composed(text)
         return None if root is None else _Expansion().value(root)
     except RecursionError:
         raise Refusal(f"{path} cannot be read: it contains itself, or is nested too deeply") from None
@@ -29,6 +30,11 @@ def read_yaml(path: Path) -> Any:
         raise Refusal(f"{path} cannot be read: line {line} {fault}") from error
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise Refusal(f"{path} cannot be read: {' '.join(str(error).split())}") from error
+
+
+@functools.lru_cache(maxsize=16)
+def _composed(text: bytes) -> yaml.Node | None:
+    return yaml.compose(text, yaml.SafeLoader)
 
 
 class _Expansion:

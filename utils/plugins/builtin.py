@@ -50,13 +50,18 @@ def is_known(source: Source) -> bool:
 
 def loaded_source(module: str) -> Source | None:
     """A watched file of the checkout, as this process has imported it or else would."""
-    if not (is_watched(module) and (path := file_of(module, ROOT))):
+    if not is_watched(module):
         return None
-    package = module.partition(".")[0]
-    content = getattr(sys.modules.get(full(module)), "__source__", None)
-    if content is not None and content != path.read_bytes():
-        _note_stale(path)
-    return Source(Folder(ROOT / package, package), module, path, content)
+    if (content := getattr(sys.modules.get(full(module)), "__source__", None)) is not None:
+        return _source(module, content)
+    parent = sys.modules.get(full(module.rpartition(".")[0]))
+    return None if parent and not hasattr(parent, "__path__") else _source.__wrapped__(module, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _source(module: str, content: bytes | None) -> Source | None:
+    package, path = module.partition(".")[0], file_of(module, ROOT)
+    return Source(Folder(ROOT / package, package), module, path, content) if path else None
 
 
 @functools.cache
@@ -70,7 +75,9 @@ def edited_sources(modules: Iterable[str]) -> list[Source]:
     while waiting:
         if (module := waiting.pop()) not in met and (source := loaded_source(module)):
             waiting += source.modules()
-            edited += [] if is_known(source) else [source]
+            edited += [] if known_hashes().get(module) == syntax_hash(source.tree) else [source]
+            if source.content != source.path.read_bytes():
+                _note_stale(source.path)
         met.add(module)
     return edited
 

@@ -93,10 +93,9 @@ class Source:
         """(module, name taken from it) of each import, those inside functions too."""
         return _imports(self.tree, self.package)
 
-    def modules(self) -> set[str]:
+    def modules(self) -> frozenset[str]:
         """Whatever may be a module that the imports run."""
-        paths = [[*module.split("."), *filter(None, [name])] for module, name in self.imports()]
-        return {".".join(parts[:end]) for parts in paths for end in range(1, len(parts) + 1)}
+        return _modules(self.tree, self.package)
 
     def defines(self) -> dict[str, list[str]]:
         """By kind, the names that it registers. Beside those, a method without one is named like the file."""
@@ -116,6 +115,12 @@ def _imports(tree: ast.Module, package: str) -> list[tuple[str, str | None]]:
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             found += [(module, alias.name) for alias in node.names]
     return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _modules(tree: ast.Module, package: str) -> frozenset[str]:
+    paths = [[*module.split("."), *filter(None, [name])] for module, name in _imports(tree, package)]
+    return frozenset(".".join(parts[:end]) for parts in paths for end in range(1, len(parts) + 1))
 
 
 @functools.lru_cache(maxsize=256)
