@@ -125,5 +125,5 @@ def test_each_run_keeps_its_own_export_of_the_net_that_it_scores(sarl, tmp_path)
         saved = torch.load(run.out.rpartition("Weights: ")[2].strip(), weights_only=True)["classifier.weight"]
         heads = {key: value for key, value in run.checkpoint["model"].items() if key.endswith("classifier.weight")}
         assert [key for key in heads if heads[key].equal(saved) and "plastic" not in key] == [
-            "stable.classifier.weight"
+            "stable_model.classifier.weight"
         ]

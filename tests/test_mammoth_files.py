@@ -159,9 +159,9 @@ def test_what_files_of_2023_import_and_call(sarl, tmp_path):
         from utils.training import evaluate
 
         logits, features = resnet18(10, nf=4)(torch.zeros(2, 3, 8, 8), returnt="all")
-        slots = {reservoir(3, 2) for _ in range(60)}
+        slots = [reservoir(1, 2), *sorted({reservoir(3, 2) for _ in range(60)})]
         shapes = [*logits.shape, *features.shape]
-        return {"i": self.dataset.i, "scores": evaluate(self, self.dataset), "slots": [reservoir(1, 2), *sorted(slots)], "shapes": shapes}
+        return {"i": self.dataset.i, "scores": evaluate(self, self.dataset), "slots": slots, "shapes": shapes}
 """
     (tmp_path / "averaged.py").write_text((OLD / "averaged.py").read_text() + probe)
     result = sarl.train(FILES["averaged"][0], "--models_dir", tmp_path).result
