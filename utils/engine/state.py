@@ -311,6 +311,9 @@ class _Decoder:
             target.pop(key, None)
         for key, item in entries.items():
             target[key] = item
+        if isinstance(value, nn.Module):  # release 0.1 gave a user's backbone a hook that no longer exists
+            for key in [key for key, hook in value._forward_pre_hooks.items() if hook is None]:
+                del value._forward_pre_hooks[key]
         if isinstance(value, torch.optim.Optimizer):
             value.__setstate__(entries)
 
