@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from datasets.utils.transforms import Augment
-from utils.layout import laid_out
+from utils.layout import laid_out, rows_at
 
 Batch = tuple[Tensor, ...]
 
@@ -36,7 +36,7 @@ class TaskData(torch.utils.data.Dataset):
 
     def batch(self, index: Tensor, draws: Tensor | None = None) -> Batch:
         """The items at `index`, stacked. `draws` fix the augmentation, which else comes from the global generator."""
-        raw = laid_out(self.data[index].permute(0, 3, 1, 2) / 255)
+        raw = laid_out(rows_at(self.data, index).permute(0, 3, 1, 2) / 255)
         inputs = self.transform(raw, draws) if isinstance(self.transform, Augment) else self.transform(raw)
         if not self.train:
             return inputs, self.targets[index]
