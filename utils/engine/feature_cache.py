@@ -5,6 +5,7 @@ weights and the preprocessing, so it serves any method, seed, class order and sp
 """
 
 import hashlib
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -96,7 +97,8 @@ def _identity(net: Adapted, dataset: ContinualDataset) -> str:
     if "backbone_hash" in args and not args.initial_weights:
         model = [args.backbone_hash, args.backbone.partition(".")[0], args.timm_args]
     else:
-        model = [weights_digest(net.frozen_tensors()), repr(net.body), getattr(args, "source_hash", None)]
+        code = re.findall(r"backbone:\w+", getattr(args, "source_hash", ""))
+        model = [weights_digest(net.frozen_tensors()), repr(net.body), code]
     preprocessing = [net.resize and vars(net.resize), layout.mean, layout.std, args.precision]
     return hashlib.sha256(repr([model, preprocessing]).encode()).hexdigest()[:16]
 

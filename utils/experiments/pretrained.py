@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from backbone import BACKBONES, backbone_options
 from backbone import pretrained as timm_models
+from backbone.adapter import Adapted
 from backbone.freezing import freeze
 from backbone.pretrained import INTERPOLATIONS, PREFIX, is_pretrained
-from backbone.resizing import resize_inputs
+from backbone.resizing import Resize, resize_inputs
 from datasets.utils.continual_dataset import NORMALISATIONS, ContinualDataset
 from datasets.utils.image_folder import MAX_IMAGE_SIZE
 from utils.engine import checkpoint as files
@@ -86,7 +87,7 @@ def _local_model(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             f"{folder} has no readable config.json of timm, with an `architecture`: "
             f"name the model instead, as in --backbone {PREFIX}resnet18.a1_in1k --loadcheck FILE"
         ) from error
-    if (tagged := f"{content['architecture']}.{own.get('tag')}") in timm_models.import_timm().list_pretrained():
+    if timm_models.import_timm().is_model_pretrained(tagged := f"{content['architecture']}.{own.get('tag')}"):
         name = PREFIX + tagged
     settings = {"backbone": name, "weights_file": _weights_in(folder) if path.is_dir() else path}
     if content.get("model_args"):
@@ -162,6 +163,8 @@ def starting_net(
     elif weights:
         files.load_weights(net, weights, Path(args.loadcheck))
     if "image_size" in backbone_options(args.backbone) and args.image_size:
+        if isinstance(net, Adapted):
+            net.resize = net.resize or Resize(args.image_size)
         resize_inputs(net, args.image_size)
     if last := getattr(args, "freeze", None):
         net = freeze(net, last, (len(dataset.layout.mean), *dataset.SIZE), saved=not _frozen_is_left_out(args))
