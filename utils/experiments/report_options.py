@@ -27,17 +27,20 @@ Examples:
   python main.py report --figures figures/ --figure_size one-column --no_title --ylim 20 100"""
 
 
-def _pair(example: str) -> Callable[[str], tuple[str, str]]:
-    def split(text: str) -> tuple[str, str]:
-        if not (match := re.fullmatch(f"({SELECTOR.pattern})=(.+)", text, re.DOTALL)):
-            raise argparse.ArgumentTypeError(f"expected two parts, as in {example}, not {text!r}")
-        return match[1], match[2]
+class _Pairs(argparse.Action):
+    """Collects words such as `sarl=Ours` as pairs. They keep their spaces and commas, at which a `type` would split."""
 
-    return split
+    def __init__(self, example: str, **options: Any) -> None:
+        super().__init__(nargs="+", default=[], **options)
+        self.example = example
 
-
-def _many() -> dict[str, Any]:
-    return {"nargs": "+", "action": "extend", "default": []}
+    def __call__(self, parser: Any, namespace: Any, words: Any, option_string: str | None = None) -> None:
+        pairs = list(getattr(namespace, self.dest))
+        for word in words:
+            if not (match := re.fullmatch(f"({SELECTOR.pattern})=(.+)", word, re.DOTALL)):
+                raise argparse.ArgumentError(self, f"expected two parts, as in {self.example}, not {word!r}")
+            pairs.append((match[1], match[2]))
+        setattr(namespace, self.dest, pairs)
 
 
 def _label(text: str) -> str:
@@ -69,7 +72,7 @@ def add_layout_args(add: Callable[..., Any]) -> None:
 
 
 def add_names_arg(add: Callable[..., Any]) -> None:
-    add("--names", **_many(), type=_pair("sarl=Ours"), metavar="OLD=NEW", help="rename methods, settings or values")
+    add("--names", action=_Pairs, example="sarl=Ours", metavar="OLD=NEW", help="rename methods, settings or values")
 
 
 def add_figure_args(add: Callable[..., Any]) -> None:
@@ -90,7 +93,7 @@ def build_parser() -> Parser:
     add("folders", nargs="*", type=Path, metavar="FOLDER", help=f"searched for {RESULT_FILE} and Mammoth's {LOG_FILE}")
     add("--base_path", type=Path, help="without a FOLDER: the same as in training (default: ./data/)")
     add("--results_path", type=Path, help="without a FOLDER: the same as in training (default: results/)")
-    add("--where", **_many(), type=_pair("buffer_size=200"), metavar="SETTING=A,B", help="keep only these runs")
+    add("--where", action=_Pairs, example="buffer_size=200", metavar="SETTING=A,B", help="keep only these runs")
 
     add = parser.add_argument_group("tables").add_argument
     add_layout_args(add)
@@ -112,7 +115,7 @@ def build_parser() -> Parser:
     limits: dict[str, Any] = {"nargs": 2, "type": kind.finite_float, "metavar": ("LOW", "HIGH")}
     add("--ylim", **limits, help="the range of the axis in percent")
     add("--xlim", **limits, help="the range of the task axis, or of the cost if --plots is just flops or time")
-    add("--colors", "--colours", **_many(), type=_pair("sarl=teal"), metavar="MODEL=COLOR", help="override a colour")
+    add("--colors", "--colours", action=_Pairs, example="sarl=teal", metavar="MODEL=COLOR", help="override a colour")
     return parser
 
 

@@ -218,7 +218,8 @@ def _against_cost(series: Sequence[Series], cost: str, options: FigureOptions) -
     handles = []
     for at, one in enumerate(series):
         axes.errorbar(x[at], y[at], y_stds[at], x_stds[at], fmt="none", ecolor=one.style["color"], elinewidth=0.8)
-        handles += axes.plot(x[at], y[at], markersize=6.5, **one.style | {"linestyle": "none"})
+        handles += axes.plot(x[at], y[at], markersize=6.5, **one.style)
+        handles[-1].set_linestyle("none")
         spent = dict(zip((f"{cost}_mean", f"{cost}_std"), costs[at] or (), strict=False))
         figure.numbers.append(one.numbers(accuracies[at], **spent, measure=options.metric))
     limits = options.xlim if list(options.plots) == [cost] else None

@@ -8,11 +8,18 @@ from itertools import islice
 
 from tabulate import tabulate
 
-from utils.results.tables import UNREAD, Column, Table, headings, printable, shared_legend
+from utils.results.latex import LATEX_CHARACTERS, LATEX_ROWS, LATEX_START, LATEX_WIDTH, as_latex
+from utils.results.tables import LEGEND, UNREAD, Column, Table, headings, printable, shared_legend
 
 __all__ = [
-    *("LATEX_CHARACTERS", "LATEX_ROWS", "LATEX_START", "LATEX_WIDTH", "LEGEND", "UNREAD"),
-    *("as_latex", "as_markdown", "as_text"),
+    "LATEX_CHARACTERS",
+    "LATEX_ROWS",
+    "LATEX_START",
+    "LATEX_WIDTH",
+    "LEGEND",
+    "as_latex",
+    "as_markdown",
+    "as_text",
 ]
 GAP = "  "
 

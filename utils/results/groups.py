@@ -36,7 +36,7 @@ class Benchmark(NamedTuple):
         return bool(self.validation or self.stop_after or self.debug_mode)
 
     def without(self, names: Container[str]) -> "Benchmark":
-        return self._make(None if name in names else value for name, value in self._asdict().items())
+        return Benchmark._make(None if name in names else value for name, value in self._asdict().items())
 
 
 BENCHMARK_FLAGS = Benchmark._fields[: Benchmark._fields.index("data")]

@@ -68,7 +68,7 @@ def _axes(request: Request, comparisons: Sequence[Comparison]) -> tuple[list[str
 
 def _variants(groups: Sequence[Group], axes: Sequence[str]) -> dict[Group, Settings]:
     """For each row, the settings that set it apart from the rows of its method that would share its cell."""
-    variants = {}
+    variants: dict[Group, Settings] = {}
     for family in _by(groups, lambda group: group.title):
         cells = _by(family, lambda group: (group.benchmark, *map(group.settings.get, axes)))
         flags = sorted({flag for cell in cells for flag in varying(cell)})
@@ -99,7 +99,7 @@ class Pivot:
     @cached_property
     def qualifiers(self) -> dict[Benchmark, str]:
         """For benchmarks that the axes do not tell apart, what does: their tasks or their data."""
-        found = {}
+        found: dict[Benchmark, str] = {}
         benchmarks = [comparison.benchmark for comparison in self.comparisons]
         for alike in _by(benchmarks, lambda one: tuple(getattr(one, flag) for flag in self.axes if flag in BENCHMARK)):
             same = [name for name in Benchmark._fields if len({getattr(one, name) for one in alike}) == 1]
@@ -142,7 +142,8 @@ class Pivot:
 
     def _repeat_unbuffered(self, cells: dict[Key, Entry]) -> None:
         """Where buffer sizes cross the methods, one without a buffer stands under each size of its benchmark."""
-        at, sizes = self.axes.index("buffer_size"), defaultdict(set)
+        at = self.axes.index("buffer_size")
+        sizes: dict[Benchmark, set[Level]] = defaultdict(set)
         for key, entry in cells.items():
             sizes[self.host[entry.group].benchmark] |= {key[at]} - {LACKING}
         for key, entry in list(cells.items()):
@@ -178,7 +179,7 @@ class Pivot:
             for key, entry in self.cells.items()
             if (found := entry.part.estimate(measure.metric)) and not entry.group.joint
         }
-        best = set()
+        best: set[tuple[Key, Key]] = set()
         for rivals in _by(scores, lambda key: (key[1 - side], *(key[side][index] for index in fixed))):
             top = max(scores[key] for key in rivals)
             winners = [key for key in rivals if scores[key] == top]

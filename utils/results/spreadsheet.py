@@ -48,7 +48,7 @@ def _identity(group: Group) -> dict[str, str]:
 
 
 def _estimates(group: Group, metrics: Sequence[str]) -> dict[str, str]:
-    row = {}
+    row: dict[str, str] = {}
     for metric in metrics:
         mean, std, n = group.estimate(metric) or (None, None, 0)
         row |= {f"{metric}_mean": decimals(mean), f"{metric}_std": decimals(std), f"{metric}_n": str(n)}
