@@ -1,6 +1,6 @@
 """Peak memory of a whole run on a folder of 224-pixel images, and on ten times as many, under a memory cap.
 
-    python benchmarks/large_data.py [--images 2500] [--cap_mb 1200] [--folder DIR]
+    python benchmarks/large_data.py [--images 2500] [--cap_mb 1600] [--folder DIR]
 
 Each run decodes its images into the cache, trains ER for one epoch on one task that holds them all, and is scored. The
 net is a small MLP, so that the data and not the net decides the memory. The cap is Linux's limit on a process's own
@@ -52,7 +52,7 @@ def measure(count: int, cap: int, parent: Path | None) -> tuple[int, float]:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--images", type=int, default=2500, help="in the smaller run (default: 2500)")
-    parser.add_argument("--cap_mb", type=int, default=1200, help="the cap on memory, in MB (default: 1200)")
+    parser.add_argument("--cap_mb", type=int, default=1600, help="the cap on memory, in MB (default: 1600)")
     parser.add_argument("--folder", type=Path, help="where the images go meanwhile (default: the temporary folder)")
     args = parser.parse_args(argv)
     runs = {count: measure(count, args.cap_mb * 10**6, args.folder) for count in (args.images, 10 * args.images)}

@@ -38,6 +38,7 @@ def write_lists(root, text, ending=".txt"):
         (lines("./{0} {1}\n\n", "# made by hand\n"), ".txt"),
         (lines('"{2}";{1};\r\n', "\ufeffMy split\r\npath;label;\r\n"), ".csv"),
         (lines("/home/them/images/{0}\tkind {1}\n"), ".tsv"),
+        (lambda rows: "".join(f"{path},{label}{'.0' * (i % 2)}\n" for i, (path, label) in enumerate(rows)), ".csv"),
         (as_yaml, ".yaml"),
     ],
 )
@@ -73,6 +74,7 @@ def test_cubs_index_files_need_no_flag(root, tmp_path):
         (lambda test, train: test + "what is this\n", "what is this"),
         (lambda test, train: test.replace(" 2\n", "\n"), "only some"),
         (lambda test, train: test[: test.index("class_02")], "class_02"),
+        (lambda test, train: test.replace(" 2\n", " n/a\n", 1), "except for 'n/a'"),
         (lambda test, train: "", "no images"),
     ],
 )

@@ -1,6 +1,5 @@
 """The base class of benchmarks. A subclass reads its files; this class makes the sequence of tasks."""
 
-import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from datasets.utils import scenario
 from datasets.utils.loader import Loader, TaskData
-from datasets.utils.mapped import MappedImages, fits
+from datasets.utils.parts import Part, images_of, spread
 from datasets.utils.source import Source, Split
 from datasets.utils.tasks import Layout, Task, check_domains, disjoint_tasks, refuse_too_many_tasks, validation_rows
 from datasets.utils.transforms import Augment, CropFlip, DeNormalize, Normalize
@@ -24,9 +23,6 @@ from utils.errors import Refusal
 
 CIFAR10_MEAN, CIFAR10_STD = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2615)
 NORMALISATIONS = {"cifar10": (CIFAR10_MEAN, CIFAR10_STD), "er_ace": ((0.5,) * 3, (2.0,) * 3)}
-
-Part = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray] | None]
-"""Rows of a split, and the transform of the task that they belong to."""
 
 
 class ContinualDataset:
@@ -233,7 +229,7 @@ class ContinualDataset:
 
     def test_sample_of(self, classes: Sequence[int], count: int) -> Loader:
         """Up to `count` of the images of `test_loader_of`, evenly spread."""
-        return self._test_loader(_spread(self._test_parts(classes), count))
+        return self._test_loader(spread(self._test_parts(classes), count))
 
     def _test_parts(self, classes: Sequence[int]) -> list[Part]:
         wanted = np.isin(self._test_split.labels, [self.layout.original_labels[c] for c in classes])
@@ -258,7 +254,7 @@ class ContinualDataset:
     def _on_device(self, split: Split, parts: Sequence[Part], train: bool) -> TaskData:
         rows = np.concatenate([rows for rows, _ in parts])
         labels = np.argsort(self.layout.original_labels)[split.labels[rows]]
-        data, targets = _images(split, parts, self.device), torch.from_numpy(labels).to(self.device)
+        data, targets = images_of(split, parts, self.device), torch.from_numpy(labels).to(self.device)
         return TaskData(data, targets, self.get_transform() if train else self.get_normalization_transform(), train)
 
     # Mammoth's interface.
@@ -315,23 +311,3 @@ class ContinualDataset:
     @staticmethod
     def get_loss() -> Callable[..., Tensor]:
         return F.cross_entropy
-
-
-def _images(split: Split, parts: Sequence[Part], device: torch.device) -> Any:
-    """The parts' images on the device; if they do not fit there and lie in the cache, a stand-in that reads them."""
-    rows = np.concatenate([rows for rows, _ in parts])
-    mapped = isinstance(split.images, np.memmap) and split.images.mode == "r" and not any(own for _, own in parts)
-    if mapped and not fits(len(rows) * math.prod(split.images.shape[1:]), device):
-        return MappedImages(split.images, rows, device)
-    arrays = [transform(split.images[rows]) if transform else split.images[rows] for rows, transform in parts]
-    return torch.from_numpy(np.concatenate(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0])).to(device)
-
-
-def _spread(parts: Sequence[Part], count: int) -> list[Part]:
-    """Up to `count` of the parts' rows, at equal steps."""
-    ends = np.cumsum([0, *(len(rows) for rows, _ in parts)]).tolist()
-    chosen = torch.linspace(0, ends[-1] - 1, min(ends[-1], count)).round().long().numpy()
-    shares = np.split(chosen, chosen.searchsorted(ends[1:-1]))
-    return [
-        (rows[share - start], transform) for (rows, transform), share, start in zip(parts, shares, ends, strict=False)
-    ]

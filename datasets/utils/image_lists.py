@@ -1,11 +1,12 @@
 """A dataset's own train/test split: two lists of image files, or the index files of CUB-200-2011."""
 
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import yaml
 
-from datasets.utils.files import reading, text_lines
+from datasets.utils.files import reading, some, text_lines
 from datasets.utils.images import ENDINGS
 from utils.errors import Refusal
 
@@ -23,8 +24,11 @@ def read_lists(data_dir: Path, lists: list[Path]) -> list[Classes]:
     splits = [_located(data_dir, _entries(path), path) for path in lists]
     if both := sorted({path for path, _ in splits[0]} & {path for path, _ in splits[1]}):
         raise Refusal(f"{both[0]} is in both {lists[0]} and {lists[1]}; remove it from one")
-    if len({bool(label) for split in splits for _, label in split}) > 1:
+    labels = {label for split in splits for _, label in split}
+    if "" in labels and len(labels) > 1:
         raise Refusal(f"only some images in {lists[0]} and {lists[1]} have a label; give all of them one, or none")
+    if (words := sorted(label for label in labels if not label.isdecimal())) and 2 * len(words) < len(labels):
+        raise Refusal(f"the labels in {lists[0]} and {lists[1]} are numbers from 0, except for {some(words)}")
     return _by_class(splits)
 
 
@@ -76,10 +80,20 @@ def _located(data_dir: Path, entries: list[tuple[str, str]], origin: Path) -> li
     parts = [PurePosixPath(name.replace("\\", "/")).parts for name, _ in entries]
     with reading(origin, "a list of images"):
         dropped = next((n for n in range(len(parts[0])) if data_dir.joinpath(*parts[0][n:]).is_file()), 0)
-        found = [(data_dir.joinpath(*own[dropped:]), label) for own, (_, label) in zip(parts, entries, strict=True)]
+        found = [
+            (data_dir.joinpath(*own[dropped:]), _plain(label)) for own, (_, label) in zip(parts, entries, strict=True)
+        ]
         if missing := next((path for path, _ in found if not path.is_file()), None):
             raise Refusal(f"{origin} lists {missing}, which does not exist; check --data_dir")
     return found
+
+
+def _plain(label: str) -> str:
+    """One spelling for a whole number: spreadsheets write 3 as 3.0 or 3E+00."""
+    with suppress(ValueError):
+        if float(label).is_integer():
+            return str(int(float(label)))
+    return label
 
 
 def _by_class(splits: list[list[Entry]]) -> list[Classes]:

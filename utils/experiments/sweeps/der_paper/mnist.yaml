@@ -3,3 +3,7 @@ model: [er, der, derpp]
 dataset: [seq-mnist, perm-mnist, rot-mnist]
 buffer_size: [200, 500]
 seed: [0, 1, 2, 3, 4]
+report:
+  rows: [buffer_size, model]
+  columns: [dataset]
+  metrics: [class_il]
