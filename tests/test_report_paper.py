@@ -196,9 +196,10 @@ def test_bad_layouts_are_refused(results, flags, cause):
 
 
 def test_a_sweep_refuses_a_bad_layout_before_it_trains(tmp_path):
-    (tmp_path / "sweep.yaml").write_text("model: er\nreport: {colums: [dataset]}\n")
-    with pytest.raises(Refusal, match="`report`: unknown flag --colums: did you mean --columns"):
-        parse_options([str(tmp_path / "sweep.yaml")])
+    for section, cause in (("{colums: [dataset]}", "did you mean --columns"), ("{names: {er: }}", "two parts")):
+        (tmp_path / "sweep.yaml").write_text(f"model: er\nreport: {section}\n")
+        with pytest.raises(Refusal, match=f"`report`: .*{cause}"):
+            parse_options([str(tmp_path / "sweep.yaml")])
 
 
 def test_table_3_ends_in_its_own_layout_and_saves_it(tmp_path, capsys):

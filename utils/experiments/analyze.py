@@ -1,6 +1,5 @@
 """`main.py analyze RUN [RUN ...]`: figures of what nets have learned. docs/analysis.md is its manual."""
 
-import argparse
 import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from tabulate import tabulate
 
 from utils.atomic import write_text
 from utils.errors import Failure, Refusal, notice
+from utils.experiments.command_parser import command_parser
 from utils.experiments.report_options import add_figure_args, add_names_arg
 from utils.parser import Parser
 from utils.results.contrasts import phrase
@@ -51,12 +51,7 @@ Run = dict[str, Any]
 
 
 def build_parser() -> Parser:
-    parser = Parser(
-        prog="main.py analyze",
-        usage=argparse.SUPPRESS,
-        description=DESCRIPTION,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = command_parser("analyze", DESCRIPTION)
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN", help=f"a run's folder, or a checkpoint; at most {MAX_RUNS}")
     add("--output", type=Path, default=Path("analysis"), metavar="DIR", help="where the files go (default: analysis)")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from utils.errors import Refusal, suggestion
+from utils.experiments.command_parser import command_parser
 from utils.experiments.run_parser import RunParser
-from utils.parser import Parser
 from utils.registry import name_key
 from utils.results.naming import method_id
 
@@ -43,12 +43,7 @@ class Entry:
 
 
 def run(argv: list[str]) -> int:
-    parser = Parser(
-        prog="main.py list",
-        usage=argparse.SUPPRESS,
-        description=DESCRIPTION,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = command_parser("list", DESCRIPTION)
     parser.add_argument("models", nargs="*", metavar="NAME", help="describe these methods, datasets or backbones")
     parser.add_argument("--format", choices=["text", "md"], default="text", help="md describes all methods in Markdown")
     parser.add_argument("--models_dir", action="append", metavar="DIR", help="include your own files in this folder")

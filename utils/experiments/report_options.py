@@ -9,6 +9,7 @@ from typing import Any
 from utils import flag_types as kind
 from utils.compat.mammoth_reader import LOG_FILE
 from utils.errors import Refusal
+from utils.experiments.command_parser import command_parser
 from utils.experiments.yaml_file import read_yaml
 from utils.parser import Parser
 from utils.results.figure_options import PLOTS, WIDTHS, FigureOptions
@@ -39,7 +40,7 @@ class _Pairs(argparse.Action):
         for word in words:
             if not (match := re.fullmatch(f"({SELECTOR.pattern})=(.+)", word, re.DOTALL)):
                 raise argparse.ArgumentError(self, f"expected two parts, as in {self.example}, not {word!r}")
-            pairs.append((match[1], match[2]))
+            pairs.append((match[1], " ".join(match[2].split())))
         setattr(namespace, self.dest, pairs)
 
 
@@ -83,16 +84,11 @@ def add_figure_args(add: Callable[..., Any]) -> None:
 
 
 def build_parser() -> Parser:
-    parser = Parser(
-        prog="main.py report",
-        usage=argparse.SUPPRESS,
-        description=DESCRIPTION,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = command_parser("report", DESCRIPTION)
     add = parser.add_argument_group("which runs").add_argument
     add("folders", nargs="*", type=Path, metavar="FOLDER", help=f"searched for {RESULT_FILE} and Mammoth's {LOG_FILE}")
-    add("--base_path", type=Path, help="without a FOLDER: the same as in training (default: ./data/)")
-    add("--results_path", type=Path, help="without a FOLDER: the same as in training (default: results/)")
+    add("--base_path", type=Path, metavar="DIR", help="without a FOLDER: as in training (default: ./data/)")
+    add("--results_path", type=Path, metavar="DIR", help="without a FOLDER: as in training (default: results/)")
     add("--where", action=_Pairs, example="buffer_size=200", metavar="SETTING=A,B", help="keep only these runs")
 
     add = parser.add_argument_group("tables").add_argument
@@ -139,7 +135,8 @@ def _words(flag: str, value: Any, nargs: Any) -> list[str]:
     if nargs == 0:
         return [flag] * kind.boolean(value)
     if isinstance(value, dict):
-        value = [f"{key}={','.join(map(str, one)) if isinstance(one, list) else one}" for key, one in value.items()]
+        texts = {key: ",".join(map(str, one)) if isinstance(one, list) else one for key, one in value.items()}
+        value = [f"{key}={text or 'none' * (flag == '--where')}" for key, text in texts.items()]
     if isinstance(value, list):
         return [flag, *map(str, value)]
     return [flag, *value.split()] if nargs and "=" not in value else [f"{flag}={value}"]
@@ -150,7 +147,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = build_parser()
     args = parser.parse(argv)
     if args.config:
-        parser.set_defaults(**vars(from_mapping(read_yaml(args.config.expanduser()), args.config)))
+        parser.set_defaults(**vars(from_mapping(read_yaml(args.config.expanduser()) or {}, args.config)))
         args = parser.parse(argv)
     check(args)
     return args

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from utils import flag_types as kind
 from utils.errors import Refusal, suggestion
+from utils.experiments.command_parser import command_parser
 from utils.experiments.report_options import add_layout_args
 from utils.experiments.sweep.summary import layout_of
 from utils.experiments.sweep.sweep_file import shipped_names
@@ -44,12 +45,7 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
 
 
 def build_parser() -> Parser:
-    parser = Parser(
-        prog="main.py sweep",
-        usage=argparse.SUPPRESS,
-        description=DESCRIPTION,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = command_parser("sweep", DESCRIPTION)
     add, count = parser.add_argument, kind.whole(1, 1024)
     add("file", nargs="?", metavar="FILE", help=f"a YAML file of runs, or one of ours: {', '.join(shipped_names())}")
     add("--grid", nargs="+", action="extend", default=[], metavar="NAME=A,B", help="try these values of a flag")
