@@ -72,6 +72,7 @@ def test_a_second_load_maps_the_cache_and_decodes_nothing(root, cache, monkeypat
     assert isinstance(second.train.images, np.memmap)
 
 
+@pytest.mark.slow
 def test_four_processes_on_an_empty_cache_decode_once(root, cache, tmp_path):
     codes, words = run_together(4, root, cache)
     assert codes == [0] * 4
@@ -79,6 +80,7 @@ def test_four_processes_on_an_empty_cache_decode_once(root, cache, tmp_path):
 
 
 @pytest.mark.parametrize("moment", ["decoding", "writing"])
+@pytest.mark.slow
 def test_a_killed_build_leaves_nothing_behind_after_the_next(root, cache, moment):
     assert run_together(1, root, cache, moment)[0] == [-9]
     assert not list(cache.glob("*.u8"))

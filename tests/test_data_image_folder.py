@@ -203,6 +203,7 @@ def test_16_bit_images_are_all_scaled_by_the_bits_in_use(tmp_path, load, top, sh
         assert source.bits == 8 + shift
 
 
+@pytest.mark.slow
 def test_a_trained_model_keeps_its_16_bit_scale(sarl, tmp_path):
     write_deep(tmp_path / "deep", 4095)
     flags = "--model sgd --dataset seq-folder --n_tasks 1 --image_size 9 --cache_path", tmp_path / "cache"

@@ -85,10 +85,11 @@ def test_a_faulty_list_is_refused(root, tmp_path, change, word):
         find_images(root, tmp_path, [train, test])
 
 
+@pytest.mark.slow
 def test_a_run_goes_by_what_the_lists_hold_and_not_by_their_paths(sarl, root, tmp_path):
     write_lists(root, lines("{0} {1}\n"))
     flags = (
-        "--model sgd --dataset seq-folder --task_sizes 1 2 --image_size 9 --data_dir",
+        "--model sgd --backbone mnistmlp --dataset seq-folder --task_sizes 1 2 --image_size 9 --data_dir",
         root,
         "--cache_path",
         tmp_path,

@@ -49,8 +49,9 @@ def test_lazy_images_index_and_extend_like_a_tensor(tmp_path):
         lazy, plain = torch.cat([lazy, more]), torch.cat([plain, more])
 
 
+@pytest.mark.slow
 def test_a_task_read_in_batches_gives_the_same_run(sarl, never_whole):
-    flags = "--model er --buffer_size 6 --n_epochs 2", *folder_flags(sarl)
+    flags = "--model er --backbone mnistmlp --buffer_size 6 --n_epochs 2", *folder_flags(sarl)
     loaded = sarl.train(*flags, results="loaded")
     sizes = never_whole()
     assert_same_run(sarl.train(*flags), loaded)

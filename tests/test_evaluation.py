@@ -51,6 +51,7 @@ def test_scores_follow_the_real_class_lists(sarl, protocol, class_il):
     assert scores.task_probability == pytest.approx([10 / total, 18 / total])
 
 
+@pytest.mark.slow
 def test_evaluating_every_epoch_changes_nothing(sarl):
     flags = "--model sarl --n_epochs 3 --warmup_epochs 0"
     watched = sarl.train(flags, "--eval_epochs 1", results="watched")

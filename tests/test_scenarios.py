@@ -82,6 +82,7 @@ def test_names_that_are_numerals_beat_labels(plan, tasks, tmp_path):
     assert plan(*flags, "--class_order", *args.class_order).args.class_order == args.class_order
 
 
+@pytest.mark.slow
 def test_equal_scenarios_share_a_run_id(plan, tmp_path):
     def ids(*spellings):
         return {plan(flags).folder("data") for flags in spellings}

@@ -51,6 +51,7 @@ def test_crop_and_flip_match_slicing_for_every_draw(flip):
     assert set(CropFlip(2, flip).draw(2000, "cpu").tolist()) == set(range(50))
 
 
+@pytest.mark.slow
 def test_one_seed_gives_every_method_the_same_weights_and_stream(sarl, monkeypatch):
     def stream(method, flags):
         seen, observe = [], method.observe
@@ -95,12 +96,12 @@ def test_raw_images_are_the_stored_ones_and_inputs_are_normalised_once(sarl):
     ],
 )
 def test_steps_depend_on_task_and_batch_size_alone(sarl, flags, steps):
-    result = sarl.train("--model sarl_online --warmup_iters 0", flags).result
+    result = sarl.train("--model sarl_online --warmup_iters 0 --backbone mnistmlp --lr 0.001", flags).result
     assert [epoch["steps"] for epoch in result["epochs"]] == [steps, steps]
 
 
 def test_classes_that_do_not_divide_are_all_used(sarl):
-    result = sarl.train("--model sgd --n_tasks 3 --stop_after 3").result
+    result = sarl.train("--model sgd --backbone mnistmlp --n_tasks 3 --stop_after 3").result
     assert ["".join(task) for task in result["tasks"]] == ["0123", "456", "789"]
 
 

@@ -17,10 +17,11 @@ Part = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray] | None]
 def images_of(split: Split, parts: Sequence[Part], device: torch.device) -> Any:
     """The parts' images on the device; if they do not fit there and lie in the cache, a stand-in that reads them."""
     rows = np.concatenate([rows for rows, _ in parts])
-    mapped = isinstance(split.images, np.memmap) and split.images.mode == "r" and not any(own for _, own in parts)
-    if mapped and not fits(len(rows) * math.prod(split.images.shape[1:]), device):
-        return MappedImages(split.images, rows, device)
-    arrays = [transform(split.images[rows]) if transform else split.images[rows] for rows, transform in parts]
+    images, plain = split.images, not any(transform for _, transform in parts)
+    too_large = not fits(len(rows) * math.prod(images.shape[1:]), device)
+    if too_large and plain and isinstance(images, np.memmap) and images.mode == "r":
+        return MappedImages(images, rows, device)
+    arrays = [transform(images[rows]) if transform else images[rows] for rows, transform in parts]
     return torch.from_numpy(np.concatenate(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0])).to(device)
 
 
