@@ -25,6 +25,8 @@ def freeze(net: nn.Module, last: str, size: Sequence[int], saved: bool = True) -
 
     for name, layer in layers:
         net.frozen.append(name)
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and not saved:
+            layer.track_running_stats = False  # eval mode still uses them, and `load_state_dict` expects no counter
         for key, tensor in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
             persistent = saved and key not in layer._non_persistent_buffers_set
             delattr(layer, key)

@@ -71,7 +71,7 @@ def test_any_backbone_takes_a_safetensors_file_and_stays_frozen(sarl, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["agem", "la_maml", "clser --stable_model_update_freq 1"])
+@pytest.mark.parametrize("method", ["agem", "la_maml", "gdumb --n_epochs 2", "clser --stable_model_update_freq 1"])
 def test_methods_that_write_weights_themselves_leave_frozen_layers_alone(sarl, tmp_path, method):
     plain = write_model(tmp_path / "model", "resnet").state_dict()
     flags = f"--model {method} --freeze layer3 --optim_wd 0.1 --image_size 16 --batch_size 16 --backbone"
@@ -188,3 +188,17 @@ def test_the_benchmark_prints_its_table(monkeypatch, capsys, hub):  # noqa: F811
     monkeypatch.setattr(timing, "MIN_ROUNDS", 1)
     features.main(["--backbone", f"timm/{NAMED}", "--images", "2", "--seconds", "0", "--device", "cpu"])
     assert {"plain timm, batch 64", "first pass"} <= {row[0] for row in table_rows(capsys.readouterr().out)}
+
+
+@pytest.mark.slow
+def test_a_frozen_model_learns_more_classes_as_if_they_had_been_there(sarl, small_data, tmp_path):
+    write_model(tmp_path / "model", "vit")
+    flags = "--model slda --dataset seq-folder --n_tasks 1 --backbone", tmp_path / "model", "--data_dir"
+    for folder in (small_data / "pictures").glob("*/class_*"):
+        shutil.copytree(
+            folder, tmp_path / ("old" if folder.name < "class_02" else "new") / folder.parent.name / folder.name
+        )
+    grown = sarl("learn", sarl.train(*flags, tmp_path / "old").folder, "--data_dir", tmp_path / "new")
+    assert grown.status == 0, grown.err
+    at_once = sarl.train(*flags, small_data / "pictures")
+    assert_close(*(run.checkpoint["model"]["statistics.scatter"] for run in (grown, at_once)), rtol=0, atol=1e-4)
