@@ -175,5 +175,6 @@ def _is_layer_factory(value: Any) -> bool:
 
 def _breaks_in_channels_last(layer: nn.Module) -> bool:
     """In oneDNN, the backward pass of a narrow, strided 1×1 convolution corrupts memory."""
-    strided = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.stride != (1, 1)
-    return strided and layer.in_channels % 16 != 0  # type: ignore[operator]
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels % 16 != 0
