@@ -61,7 +61,7 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--debug_mode", **SWITCH, default=False, help="take only five steps per epoch")
     add("--class_il_over", default="all", choices=["all", "seen"], help="the logits that Class-IL chooses among")
     add("--normalisation", default="own", choices=["own", "cifar10", "er_ace"], help="whose mean and deviation to use")
-    levels = SWITCH | {"type": _augmentation, "metavar": "0|1|strong"}
+    levels: dict = SWITCH | {"type": _augmentation, "metavar": "0|1|strong"}
     add("--augment", **levels, default=True, help="1 crops and flips; strong also rescales and changes the colours")
 
     add = parser.add_argument_group("optimisation").add_argument

@@ -18,7 +18,7 @@ def best_args_file(model_file: Path) -> Path | None:
 
 def best_values(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The entry `best_args[dataset][model]([weight_dist])[buffer_size]`."""
-    entry, wanted = _table(path), [settings["dataset"], settings["model"]]
+    entry: Any = _table(path)
     for name in ("dataset", "model", "weight_dist", "buffer_size"):
         choices = {name_key(str(key)): value for key, value in entry.items()}
         key = name_key(str(settings.get(name)))
@@ -26,7 +26,7 @@ def best_values(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
             continue
         entry = choices.get(key, choices.get(NO_BUFFER) if name == "buffer_size" else None)
         if not isinstance(entry, dict):
-            what = f"{wanted[1]} on {wanted[0]} with --{name} {settings.get(name)}"
+            what = f"{settings['model']} on {settings['dataset']} with --{name} {settings.get(name)}"
             raise Refusal(f"{path} has no values for {what}: leave --load_best_args out, and pass the values yourself")
     return entry
 

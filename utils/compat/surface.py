@@ -63,7 +63,7 @@ def surface(interface: str, text: str) -> dict[str, dict[str, Any]]:
 
 def resnet18(nclasses: int | None = None, nf: int = 64, **ours: Any) -> ResNet:
     """With the parameter names of any version of Mammoth."""
-    return ResNet(**{"num_classes": nclasses, "num_filters": nf} | ours)
+    return ResNet(ours.pop("num_classes", nclasses), ours.pop("num_filters", nf), **ours)
 
 
 def _with_slices(params: Parameters, flat: Tensor, sizes: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:

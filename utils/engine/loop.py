@@ -145,7 +145,7 @@ class Loop:
         args, first = self.args, self.position.task
         total = sum(epoch["steps"] for epoch in self.result["epochs"] if epoch["task"] < first)
         for stage in range(first, len(self.dataset.stages)):
-            steps = count_batches(len(self.dataset.training_rows(stage)), args.batch_size, args.drop_last)
+            steps = count_batches(self.model.images_per_epoch(stage), args.batch_size, args.drop_last)
             total += self.model.epochs_in_task(stage) * (min(steps, DEBUG_STEPS) if args.debug_mode else steps)
         return total
 
