@@ -62,7 +62,8 @@ def stored_settings(path: Path) -> dict[str, Any]:
     places = {name: place for name, place in checkpoint.get("paths", {}).items() if Path(place).exists()}
     if (folder / RESULT_FILE).exists() and folder.parts[-3:-1] == (config["dataset"], config["model"]):
         places["results_path"] = str(folder.parents[2])
-    return {name: config[name] for name in ("data_dir",) if name in config} | settings(config) | places
+    sources = {name: config[name] for name in ("data_dir", "train_list", "test_list", "weights_file") if name in config}
+    return sources | settings(config) | places
 
 
 def with_later_flags(args: Namespace, parts: Mapping[str, Found]) -> Namespace:

@@ -210,7 +210,9 @@ def _index(folder: Folder, kind: str) -> dict[str, tuple[str, Path]]:
 
 def _entry(program: Program, kind: str, name: str) -> Any:
     module = program.run()
-    classes: list[Any] = [each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__]
+    classes: list[Any] = [
+        each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__
+    ]
     if kind == "model":
         candidates = [each for each in classes if issubclass(each, ContinualModel)]
     else:

@@ -22,6 +22,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from datasets.utils.continual_dataset import ContinualDataset
+from models.utils.continual_model import ContinualModel
 from utils.engine.state import HOOKS, PLAIN
 from utils.names import short
 from utils.plugins import builtin
@@ -51,6 +53,8 @@ class ObjectCode(Code):
         self._ours: set[str] = set()
         self._defined: list[Any] = []
         self._weights = {id(tensor) for tensor in _weights_of(thing)}
+        family = [base for base in getattr(thing, "__mro__", ()) if issubclass(base, ContinualModel | ContinualDataset)]
+        self._packages = {base.__module__.partition(".")[0] for base in family} - {"sarl"}  # even if installed
         description = self._describe(thing)
         super().__init__(builtin.edited_sources(self._ours))
         self.digest = short_hash((self.digest, description))
@@ -61,6 +65,10 @@ class ObjectCode(Code):
 
     def variables(self) -> Mapping[str, Any]:
         return {name: read() for name, read in self._readers.items()}
+
+    def _is_users(self, thing: Any) -> bool:
+        module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__ or ""
+        return module.partition(".")[0] in self._packages or is_users(thing)
 
     def _describe(self, value: Any) -> Any:
         if type(value) in (*PLAIN, bytes, complex, torch.dtype, type(...)):
@@ -96,14 +104,14 @@ class ObjectCode(Code):
             return self._describe(parts)
         if isinstance(value, nn.Module):
             return self._describe((type(value), _layer_attributes(value)))
-        if hasattr(value, "__dict__") and (is_users(type(value)) or type(value).__name__.endswith("Namespace")):
+        if hasattr(value, "__dict__") and (self._is_users(type(value)) or type(value).__name__.endswith("Namespace")):
             return self._describe((type(value), vars(value)))
         with suppress(Exception):  # what pickle raises depends on the object
             return hashlib.sha256(pickle.dumps(value, 4)).hexdigest()
         return type(value).__qualname__
 
     def _definition(self, thing: Any) -> Any:
-        if not is_users(thing):
+        if not self._is_users(thing):
             self._ours.add(short(thing.__module__ or ""))
             return short(thing.__module__ or ""), thing.__qualname__
         if not isinstance(thing, type) and hasattr(thing, "__wrapped__"):  # a decorator's function, under their name
@@ -133,7 +141,7 @@ class ObjectCode(Code):
         imported = [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
         modules = [each for each in (*imported, *(read() for read in readers.values())) if isinstance(each, ModuleType)]
         for module in modules:
-            for name in (name for name in attributes if is_users(module) and name in vars(module)):
+            for name in (name for name in attributes if self._is_users(module) and name in vars(module)):
                 readers[f"{module.__name__}.{name}"] = functools.partial(vars(module).get, name)
                 if isinstance(inner := vars(module)[name], ModuleType) and inner not in modules:
                     modules.append(inner)
