@@ -99,7 +99,8 @@ def _trial(device: str) -> dict[str, Tensor]:
     images[order[:2]] = images[order[2:4]]
     x = (images[order] / 255).float().gather(3, (order[:8] % 8).expand(12, 3, 8, 8))
     mean, variance = x.new_zeros(16), x.new_ones(16)
-    x = F.batch_norm(F.conv2d(x, weights["convolution"], padding=1), mean, variance, *weights["BatchNorm"], True)
+    scale, shift = weights["BatchNorm"]
+    x = F.batch_norm(F.conv2d(x, weights["convolution"], padding=1), mean, variance, scale, shift, True)
     x = torch.where(x < x.detach().topk(6, 1).values.amin(1, keepdim=True), 0, x).relu()
     logits = F.linear(F.conv2d(x, weights["shortcut"], stride=2).mean((2, 3)), weights["classifier"])
     F.cross_entropy(logits, order % 4).backward()

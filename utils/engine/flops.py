@@ -11,7 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop, sdpa_flop
 
 aten = torch.ops.aten
-FORMULAS = FlopCounterMode(display=False).flop_registry | {  # it knows attention only in the forms for GPUs
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# PyTorch knows attention only in the forms for GPUs.
+FORMULAS: dict[Any, Any] = FlopCounterMode(display=False).flop_registry | {
     aten._scaled_dot_product_flash_attention_for_cpu: sdpa_flop,
     aten._scaled_dot_product_flash_attention_for_cpu_backward: sdpa_backward_flop,
 }
@@ -37,7 +39,7 @@ class FlopCount(TorchDispatchMode):
         kwargs, formula = kwargs or {}, FORMULAS.get(getattr(func, "_overloadpacket", None))
         if not formula and torch.is_inference_mode_enabled() and _is_composite(func):
             with self:  # outside inference mode, PyTorch has taken `linear` and its like apart by now
-                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                return func._op_dk(COMPOSITE, *args, **kwargs)
         out = func(*args, **kwargs)
         if formula:
             self.total += formula(*args, **kwargs, out_val=out)
@@ -45,7 +47,7 @@ class FlopCount(TorchDispatchMode):
 
 
 def _is_composite(func: Any) -> bool:
-    return isinstance(func, torch._ops.OpOverload) and func.has_kernel_for_dispatch_key("CompositeImplicitAutograd")
+    return isinstance(func, torch._ops.OpOverload) and func.has_kernel_for_dispatch_key(COMPOSITE)
 
 
 class StepFlops:
