@@ -109,7 +109,10 @@ class Scommer(RehearsalModel):
         return torch.where(chances.any(1, keepdim=True), torch.rand_like(weights) < chances, shared)
 
     def last_activation(self) -> nn.Module | None:
-        return self.net.get_submodule(self.net.STAGES[-1])[-1].act2 if isinstance(self.net, ResNet) else None
+        if not isinstance(self.net, ResNet):
+            return None
+        *_, last_block = self.net.get_submodule(self.net.STAGES[-1]).children()
+        return last_block.get_submodule("act2")
 
     def features_with_dropout(self, kept: Tensor, *batches: Tensor) -> list[Tensor]:
         """One pass for each batch. `kept` has a row for each of their images, in order."""

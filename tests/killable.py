@@ -19,9 +19,10 @@ import torch
 import torch._dynamo  # else each child's first optimiser imports it
 
 import main
-from models import get_model_class, model_names
+from models import model_names
 from models.utils.continual_model import ContinualModel
 from utils.experiments import execution  # noqa: F401
+from utils.experiments.configuration import resolve
 
 
 def dying(function, calls, cut):
@@ -64,6 +65,6 @@ def survive(argv, generator):
 if __name__ == "__main__":
     commands = json.load(sys.stdin)
     for name in commands.keys() & model_names():
-        get_model_class(name)
+        resolve(commands[name])  # so that the children inherit its imports and its hashes of the code
     generator = random.Random(sys.argv[1])
     print(json.dumps({name: survive(argv, generator) for name, argv in commands.items()}))

@@ -26,11 +26,13 @@ PHASES = {
     "dri": "--gan_width 2",
     "lucir": "--fitting_epochs 2",
     "mir": "--subsample 6",
-    **dict.fromkeys(
-        ("simplecil", "slda", "fecam"), "--batch_size 4"
-    ),  # their one pass needs enough steps to be killed in
+    # These make one pass, which needs enough steps for a kill.
+    **dict.fromkeys(("simplecil", "slda", "fecam"), "--batch_size 4"),
     "ranpac": "--batch_size 4 --rp_size 20",
 }
+# These resume on the much cheaper MLP. The others cover BatchNorm, in trained, frozen and averaged nets.
+ON_MLP = {"agem", "der", "dri", "er", "er_ace", "er_obc", "ewc_on", "fdr", "gcr", "gem", "icarl", "joint", "la_maml"}
+ON_MLP |= {"lwf", "mer", "mir", "ocm", "sgd", "si", "vrmcl", "xder"}
 # Between them: recurring classes, 100 classes, Domain-IL, one channel, the MLP, an odd size and unequal tasks.
 # A method that is refused on a benchmark runs on the one beside it.
 BENCHMARKS = {
@@ -52,7 +54,8 @@ QUICKER = {
 
 
 def resumed_flags(name):
-    return f"--model {name} {RESUMED} {PHASES.get(name, '')}"
+    backbone = "--backbone mnistmlp --mlp_hidden_size 16 --lr 0.003" if name in ON_MLP else ""
+    return f"--model {name} {RESUMED} {PHASES.get(name, '')} {backbone}"
 
 
 @pytest.fixture(scope="module")
