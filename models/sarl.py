@@ -30,14 +30,14 @@ def add_sarl_args(parser: ArgumentParser) -> None:
     add("--op_weight", type=non_negative_float, default=0.1, help="weight of the object prototype loss (Eq. 5)")
     add("--sm_weight", type=non_negative_float, default=0.01, help="weight of the semantic metric loss (Eq. 4)")
     add("--sim_thresh", type=cosine, default=0.8, help="the cosine above which two classes are similar (Eq. 3)")
-    add("--teacher", default="net", choices=["net", "logits"], help="a frozen net, or logits stored before the task")
-    add("--distance", default="mean", choices=["mean", "sum"], help="over the dimensions in Eq. 5 and 6")
-    add("--first_task_replay", type=boolean, default=True, help="0 trains the first task on the stream alone")
+    add("--teacher", default="net", choices=["net", "logits"], help="the teacher: a frozen net, or stored logits")
+    add("--distance", default="mean", choices=["mean", "sum"], help="whether Eq. 5 and 6 average or add the squares")
+    add("--first_task_replay", type=boolean, default=True, help="0 trains the first task without replay")
     add(
         "--warmup_losses",
         default="replay",
         choices=["stream", "replay", "all"],
-        help="during the warm-up: the stream alone; also the buffer's terms; or also the teacher's",
+        help="the losses during the warm-up: the stream's only, also the replay's, or also the teacher's",
     )
 
 
@@ -63,7 +63,7 @@ class Sarl(ContinualModel):
     def get_parser(parser: ArgumentParser) -> ArgumentParser:
         add_sarl_args(parser)
         parser.add_argument(
-            "--warmup_epochs", type=non_negative_int, default=3, help="the warm-up's last epoch, from 0"
+            "--warmup_epochs", type=non_negative_int, default=3, help="the last epoch of the warm-up, counted from 0"
         )
         return parser
 
@@ -103,7 +103,7 @@ class Sarl(ContinualModel):
         self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor, epoch: int = 0, logits: Tensor | None = None
     ) -> Tensor:
         after_warmup, terms = self.past_warmup(epoch), {}
-        if self.replays(after_warmup):
+        if self.draws_from_buffer(after_warmup):
             old_inputs, old_labels, old_logits = self.buffer.get_data(
                 self.args.minibatch_size, transform=self.transform, device=self.device
             )
@@ -146,8 +146,8 @@ class Sarl(ContinualModel):
             terms["semantic"] = args.sm_weight * self.semantic_loss(F.normalize(features), labels)  # Eq. 4
         return terms
 
-    def replays(self, after_warmup: bool) -> bool:
-        """Whether this step draws from the buffer."""
+    def draws_from_buffer(self, after_warmup: bool) -> bool:
+        """Always, once it holds something, unless `--first_task_replay` or `--warmup_losses` says otherwise."""
         in_this_task = self.current_task > 0 or self.args.first_task_replay
         return in_this_task and (after_warmup or self.args.warmup_losses != "stream") and not self.buffer.is_empty()
 

@@ -56,13 +56,12 @@ class SarlPlus(Sarl):
     ) -> Tensor:
         args, terms = self.args, {}
         after_warmup = args.n_epochs == 1 or self.past_warmup(epoch)
-        if self.replays(after_warmup):
+        if self.draws_from_buffer(after_warmup):
             old_inputs, old_labels, old_logits = self.buffer.get_data(args.minibatch_size, self.transform)
             (old_outputs, old_features), (outputs, features) = self.both_passes(old_inputs, inputs)
             # One call, so that logit adjustment sees all labels. The factor keeps the scale of SARL's two terms.
-            terms["stream_and_replay"] = 2 * self.loss(
-                torch.cat([old_outputs, outputs]), torch.cat([old_labels, labels])
-            )
+            both = torch.cat([old_outputs, outputs]), torch.cat([old_labels, labels])
+            terms["stream_and_replay"] = 2 * self.loss(*both)
             terms |= self.replay_terms(old_outputs, old_features, old_labels, old_logits)
             if args.kd_weight:
                 target = self.averaged_net().train()(old_inputs)
@@ -89,7 +88,7 @@ class SarlPlus(Sarl):
         return (1 if factor is None else factor) * (self.args.later_lr if self.current_task > 0 else 1)
 
     def task_sums(self, dataset: Any) -> tuple[Tensor, Tensor]:
-        """One pass over the data allows no second look at a task, so the buffer's new classes then stand for it."""
+        """With one epoch the task may not be read again, so the buffer's images of the new classes stand for it."""
         if self.args.n_epochs > 1:
             return super().task_sums(dataset)
         images, labels, _ = self.buffer.get_all_data(self.transform)

@@ -61,6 +61,15 @@ def test_a_one_pass_step_matches_its_formula(sarl):
     torch.testing.assert_close(terms["distillation"], 2 * kl(twin.averaged_net().train()(old_inputs), outputs[:4]))
 
 
+def test_a_buffer_without_the_new_classes_leaves_them_without_prototypes(sarl):
+    model = sarl.build("--model sarl_plus --protocol online --buffer_size 4")
+    train_task(model)
+    old = model.old.clone()
+    begin_task(model)
+    model.meta_end_task(model.dataset)
+    assert old.any() and model.old.equal(old)
+
+
 def test_distillation_needs_the_average(sarl):
     assert "give --average_weights" in sarl.refused("--model sarl_plus --kd_weight 1 --average_weights 0")
 
