@@ -27,9 +27,9 @@ def _parameter_names(function: Callable[..., Any]) -> frozenset[str] | None:
 
 
 @functools.cache
-def _note_unclear_net(method: type, count: int) -> None:
+def _note_unclear_net(method: str, count: int) -> None:
     notice(
-        f"{method.__name__}.forward runs {count} backbones, so features and exported weights are those of self.net: "
+        f"{method}.forward runs {count} backbones, so features and exported weights are those of self.net: "
         "define scored_net() to choose another"
     )
 
@@ -110,7 +110,7 @@ class ContinualModel(nn.Module):
         with self._while_learning():
             nets = nets_behind_forward(self)
         if len(nets) != 1:
-            _note_unclear_net(type(self), len(nets))
+            _note_unclear_net(type(self).__name__, len(nets))
         return nets[0] if len(nets) == 1 else self.net
 
     def forward(self, x: Tensor) -> Tensor:

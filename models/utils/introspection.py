@@ -15,7 +15,8 @@ from utils.conf import forked_randomness
 
 def nets_behind_forward(model: Any) -> list[nn.Module]:
     """The outermost backbones of which a layer runs when the model scores a blank image."""
-    dataset, called = model.dataset, {}
+    dataset = model.dataset
+    called: dict[nn.Module, None] = {}  # an ordered set
     blank = torch.zeros(2, len(dataset.layout.mean), *dataset.SIZE, device=model.device)
     watching = register_module_forward_pre_hook(lambda module, _: called.update({module: None}))
     with watching, forked_randomness(model.device), evaluating(model):
