@@ -77,6 +77,13 @@ def test_a_worker_starts_and_its_log_is_read(windows, monkeypatch, tmp_path):
     assert child.status() == 0 and worker.latest_lines(tmp_path) == [NOTES]
 
 
+def test_a_worker_is_stopped_when_the_pipe_from_its_sweep_closes(windows, monkeypatch, tmp_path):
+    monkeypatch.setattr(worker, "MAIN", [sys.executable, "-S", "-c", "import time; time.sleep(60)"])
+    child = worker.Worker(tmp_path, [])
+    child._guard.communicate()
+    assert child.process.wait(30) == -signal.SIGTERM
+
+
 def test_a_file_that_stays_open_is_named_and_left_whole(windows, monkeypatch, tmp_path):
     atomic.write_text(path := tmp_path / "result.json", "old")
     monkeypatch.setattr(atomic, "PATIENCE_SECONDS", -1)

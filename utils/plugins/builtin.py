@@ -27,7 +27,7 @@ def is_watched(module: str) -> bool:
 
 @functools.cache
 def known_hashes() -> dict[str, str]:
-    return json.loads(KNOWN_FILE.read_bytes()) if KNOWN_FILE.exists() else present_hashes()
+    return json.loads(KNOWN_FILE.read_bytes())
 
 
 def present_hashes() -> dict[str, str]:
