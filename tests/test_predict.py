@@ -16,7 +16,8 @@ def trained(sarl, tmp_path):
     for folder in list(pictures.glob("*/class_*")):
         folder.rename(folder.with_name(NAMES[int(folder.name[-1])]))
     flags = (
-        "--model er --dataset seq-folder --image_size 16 --n_tasks 2 --n_epochs 12 --num_filters 4 --permute_classes"
+        "--model er --dataset seq-folder --image_size 16 --n_tasks 2 --n_epochs 12 --num_filters 4 --permute_classes "
+        "--lr 0.02 --augment 0"
     )
     return sarl.train(flags, "--base_path", tmp_path / "base", "--data_dir", pictures), pictures
 
