@@ -7,6 +7,7 @@ import pytest
 from runs import ROOT, words
 
 from utils.experiments.configuration import resolve
+from utils.parser import Parser
 
 
 def config(*parts):
@@ -32,7 +33,7 @@ def test_sarl_resolves_to_the_papers_settings(flags, expected):
 
 
 def test_a_preset_used_beyond_its_source_is_our_choice():
-    assert resolve(words("--model derpp --dataset seq-cifar100")).presets["alpha"].startswith("our choice")
+    assert resolve(words("--model derpp --dataset seq-cifar100")).presets["alpha"].startswith("our default")
     published = resolve(words("--model derpp --dataset seq-cifar100 --protocol mammoth --buffer_size 500"))
     assert published.presets["alpha"] == "published"
 
@@ -184,6 +185,12 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
 )
 def test_flags_as_people_type_them_mean_what_they_say(typed, plain):
     assert config("--model sarl --dataset seq-digits", typed) == config("--model sarl --dataset seq-digits", plain)
+
+
+def test_values_of_a_users_own_type_keep_their_spaces_and_commas():
+    parser = Parser()
+    parser.add_argument("--pairs", nargs="+", type=lambda text: text.split(","))
+    assert parser.parse(["--pairs", "1,2", "a b,c"]).pairs == [["1", "2"], ["a b", "c"]]
 
 
 @pytest.mark.parametrize("flags", ["--lr 1,000", "--lr_steps 1,000", "--n_epochs 2,5", "--n_epochs 10%"])

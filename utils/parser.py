@@ -4,7 +4,6 @@ import argparse
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 from utils import flag_types
@@ -19,6 +18,12 @@ def underscored(argv: Iterable[str]) -> list[str]:
         name, equals, value = word.partition("=")
         words.append("--" + name[2:].replace("-", "_") + equals + value if word.startswith("--") else word)
     return words
+
+
+def _takes_single_words(action: argparse.Action) -> bool:
+    """Whether no value of the flag can have a space or a comma in it, as text or a type of the user's own could."""
+    ours = getattr(action.type, "__module__", None) == flag_types.__name__
+    return ours or action.type in (int, float, bool) or bool(action.choices)
 
 
 class Repeatable(argparse.Action):
@@ -75,7 +80,7 @@ class Parser(argparse.ArgumentParser):
         self.error(f"{'unknown flag' if word.startswith('-') else 'unexpected word'} {name}: {hint}")
 
     def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
-        if action.nargs in ("+", "*") and (action.choices or action.type not in (None, str, Path)):
+        if action.nargs in ("+", "*") and _takes_single_words(action):
             text = " ".join(arg_strings)
             if re.search(r"\d,0\d(?!\d*\.)", text):
                 raise argparse.ArgumentError(
