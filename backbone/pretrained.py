@@ -111,7 +111,7 @@ def import_timm() -> Any:
     try:
         import timm
     except ImportError as error:
-        raise Refusal("a pretrained backbone needs the package timm: pip install 'sarl[pretrained]'") from error
+        raise Refusal("a pretrained backbone needs the package timm: pip install timm") from error
     return timm
 
 

@@ -117,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = timing.parse(parser, argv)
     try:
         with as_in_a_run(args.device) as path:
-            if path.fallbacks or not path.parts:
+            if path.kernels is None:
                 raise Refusal(f"there are no kernels to time on {args.device}")
             compare(*trained_net(args), args)
     except Refusal as refusal:

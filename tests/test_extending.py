@@ -26,7 +26,7 @@ def finished(outcome):
 
 def test_the_method_gets_its_preset_and_remembers(sarl):
     result = finished(sarl(METHOD))
-    assert result["config"]["smoothing"] == 0.2 and result["presets"]["smoothing"] == "our choice; a first guess"
+    assert result["config"]["smoothing"] == 0.2 and result["presets"]["smoothing"] == "our default; a first guess"
     assert result["cost"]["passes_per_step"] == 2 and result["class_il"][-1][0] > 50
 
 

@@ -179,7 +179,7 @@ def test_weights_that_are_not_whole_are_refused(sarl, tmp_path, damage):
 
 def test_without_timm_the_extra_is_named(sarl, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    assert "sarl[pretrained]" in sarl.refused(f"--model sgd --backbone timm/{NAMED}")
+    assert "pip install timm" in sarl.refused(f"--model sgd --backbone timm/{NAMED}")
 
 
 @pytest.mark.slow

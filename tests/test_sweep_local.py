@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -106,7 +107,7 @@ def test_a_live_run_is_waited_for_and_not_started_twice(sarl, started):
     (folder / "result.json").unlink()
     lock = FileLock(folder / "run.lock", thread_local=False)
     lock.acquire()
-    assert "which is live" in sweep(sarl, "--model sgd --seed 1 2 --overwrite").err
+    assert "which is running" in sweep(sarl, "--model sgd --seed 1 2 --overwrite").err
 
     def finish_after_the_other():
         wait_until(lambda: started)
@@ -190,4 +191,4 @@ def test_a_method_of_models_dir_is_swept_beside_ours_with_its_own_flags(sarl, st
     assert done.status == 0 and values(started, "models_dir") == [str(tmp_path / "mine")] * 3
     configs = [result(folder)["config"] for folder in folders(tmp_path / "results", "scaled/*")]
     assert sorted(config["scale"] for config in configs) == [0.5, 2]
-    assert {line.split()[1] for line in done.out.splitlines() if line.startswith("scaled ")} == {"0.5", "2"}
+    assert {line.split()[1] for line in done.out.splitlines() if re.match(r"scaled +\d", line)} == {"0.5", "2"}

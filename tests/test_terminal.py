@@ -63,7 +63,9 @@ def test_domain_il_is_called_by_its_name(capsys):
     assert labels == [["Domain-IL", "accuracy"], ["Average", "incremental"], ["Average", "anytime"]]
 
 
-def test_list_is_short_and_a_name_gives_the_detail(sarl):
+@pytest.mark.parametrize("width", ["80", "120"])
+def test_list_is_short_and_a_name_gives_the_detail(sarl, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", width)
     overview = sarl("list").out
     assert len(overview.splitlines()) < 80 and "--op_weight" not in overview
     assert all(f"\n  {name} " in overview for name in ("sarl", "seq-cifar100", "resnet18_kwta"))

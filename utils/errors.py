@@ -12,7 +12,7 @@ class Refusal(Exception):
 
 
 class Failure(Refusal):
-    """Training began and cannot go on, as when it diverges."""
+    """Training began and cannot continue, as when it diverges."""
 
     status = 1
 
@@ -29,5 +29,7 @@ def notice(message: str) -> None:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """'did you mean X?' for the known word nearest to a mistyped one, or else the list of known words."""
     names = sorted(known)
-    close = difflib.get_close_matches(word.lower().replace("++", "pp"), names, n=1, cutoff=0.6)
-    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
+    word = word.lower().replace("++", "pp")
+    likeness = {name: difflib.SequenceMatcher(None, name, word).ratio() for name in names}
+    close = [name for name in names if likeness[name] >= 0.6]
+    return f"did you mean {max(close, key=likeness.__getitem__)}?" if close else f"choose from {', '.join(names)}"

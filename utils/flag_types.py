@@ -57,6 +57,11 @@ def boolean(text: str | int) -> bool:
     return word in on
 
 
+def setting(text: str) -> str:
+    """A flag's name, however its words are joined."""
+    return {"method": "model", "buffer": "buffer_size"}.get(text, text.replace("-", "_"))
+
+
 def none_or_float(text: str) -> float | None:
     """A number, or the word None."""
     return None if str(text).lower() == "none" else float(text)

@@ -24,7 +24,7 @@ def check_flags(args: Namespace, checkpoint: Checkpoint | None) -> None:
         return
     if checkpoint:
         raise Refusal(
-            f"--start_from {args.start_from} does not fit {args.loadcheck}, which goes on at task {stands_at}"
+            f"--start_from {args.start_from} does not fit {args.loadcheck}, which resumes at task {stands_at}"
         )
     raise Refusal(
         f"--start_from {args.start_from} needs --loadcheck with a checkpoint of sarl's: "

@@ -16,7 +16,7 @@ class Plan:
 
     args: Namespace
     declared: dict[str, Any]  # each flag's own default
-    default_settings: dict[str, Any]  # the same experiment with nothing else typed
+    default_settings: dict[str, Any]  # the same experiment with no further flags
     presets: dict[str, str]  # the flags that a preset decided, and whether it is published
     notices: list[str]
     given: frozenset[str] = frozenset()  # the flags that the user gave, on the command line or in --config

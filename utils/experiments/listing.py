@@ -97,7 +97,10 @@ def _lines(entries: list[Entry]) -> list[str]:
     for entry in entries:
         usable = not entry.title.startswith("cannot be used")
         title = re.split(r"(?<!al\.)(?<=\.) (?=[A-Z])", entry.title)[0] if usable else entry.title
-        lines.append(_filled(title, f"  {entry.name}".ljust(indent), indent) or f"  {entry.name}")
+        start = f"  {entry.name}".ljust(indent)
+        if usable and "\n" in _filled(title, start, indent):
+            title = re.sub(r" \([^()]*\d{4}\)", "", title)  # `list NAME` has the citation
+        lines.append(_filled(title, start, indent) or f"  {entry.name}")
     return lines
 
 

@@ -45,7 +45,7 @@ def _origin(rule: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
             f"--{name} {' or '.join(value) if isinstance(value, list) else value}" for name, value in scope.items()
         )
         note = f"published for {', '.join(terms)}"
-    return f"our choice; {note}" if note else "our choice"
+    return f"our default; {note}" if note else "our default"
 
 
 def preset_file(model: str, source: Path | None = None) -> Path:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from utils.atomic import write_text
 from utils.errors import Refusal, notice, suggestion
 from utils.experiments.collect import collect_planned, results
-from utils.experiments.report_options import ENDINGS, build_parser, figure_options, format_of, parse, setting
+from utils.experiments.report_options import ENDINGS, build_parser, figure_options, format_of, parse
+from utils.flag_types import setting
 from utils.results.contrasts import has_value, shown
 from utils.results.formats import as_markdown, as_text
 from utils.results.groups import Comparison, Group, compare, pool, with_later_flags

@@ -29,7 +29,7 @@ Examples:
 
 
 class _Pairs(argparse.Action):
-    """Collects words such as `sarl=Ours` as pairs. They keep their spaces and commas, at which a `type` would split."""
+    """Collects words such as `sarl=Ours` as pairs."""
 
     def __init__(self, example: str, **options: Any) -> None:
         super().__init__(nargs="+", default=[], **options)
@@ -58,15 +58,11 @@ def _size(text: str) -> tuple[float, float | None]:
     return inches(across), inches(down) if down else None
 
 
-def setting(text: str) -> str:
-    """A flag's name, however its words are joined."""
-    return {"method": "model", "buffer": "buffer_size"}.get(text, text.replace("-", "_"))
-
-
 def add_layout_args(add: Callable[..., Any]) -> None:
     """The flags that `sweep` has too."""
-    add("--rows", nargs="+", type=setting, metavar="SETTING", help="make a paper's table, with these down the side")
-    add("--columns", nargs="+", type=setting, metavar="SETTING", help="the same, with these settings across the top")
+    settings: dict[str, Any] = {"nargs": "+", "type": kind.setting, "metavar": "SETTING"}
+    add("--rows", **settings, help="make a paper's table, with these settings down the side")
+    add("--columns", **settings, help="the same, with these settings across the top")
     add("--metrics", nargs="+", choices=[*METRICS, "all"], metavar="NAME", help=f"all, or of: {' '.join(METRICS)}")
     add("--baseline", metavar="MODEL", help="add each row's difference from this method, paired by seed")
     add("--output", type=Path, metavar="FILE", help=f"write the report to this file: {' '.join(ENDINGS)}")
