@@ -41,7 +41,7 @@ def build_model(
     parts = catalogue.of_run(args)
     set_random_seed(args.seed)
     net = starting_net(_backbone(parts["backbone"], args), args, dataset, weights, restoring)
-    net.to(dataset.device, memory_format=memory_format())
+    net.to(dataset.device).to(memory_format=memory_format())
     set_random_seed(derived_seed(args.seed))
     model, keeper = construct(net, args, dataset, parts)
     leave_out_frozen(keeper, net, args)

@@ -126,7 +126,8 @@ def _grown(trained: Trained, new: Source) -> Layout:
     for name in names:
         original.setdefault(name, len(original))
     tasks = [*old.task_classes[: trained.last_task + 1], sorted(map(names.index, taught))]
-    return dataclasses.replace(old, class_names=names, original_labels=[*map(original.get, names)], task_classes=tasks)
+    labels = [original[name] for name in names]
+    return dataclasses.replace(old, class_names=names, original_labels=labels, task_classes=tasks)
 
 
 def _folded(name: str) -> str:
