@@ -94,7 +94,7 @@ def sweep(
         values, axes = plain(flags), {name: plain({name: list(each)})[name] for name, each in (grid or {}).items()}
         if isinstance(values.get("backbone"), list):
             axes["backbone"] = values.pop("backbone")
-        words = ([os.fspath(file)] if file else []) + _sweep_words(values)
+        words = [*([os.fspath(file)] if file else []), *_sweep_words(values)]
         words += [f"--grid={name}={','.join(map(_text, items))}" for name, items in axes.items()]
         outcome = conduct(*read_request(words), InProcess() if in_process else None)
     _raise_if_stopped(outcome.status)
