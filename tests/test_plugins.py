@@ -8,6 +8,7 @@ import torch
 from runs import assert_same_run
 
 from models.utils.continual_model import ContinualModel
+from utils.args import OPTIONAL_FEATURES
 
 METHOD = '''
 import numpy as np
@@ -132,6 +133,37 @@ def test_a_subclass_inherits_its_parents_presets_and_its_own_beat_them(sarl, tmp
 
 def test_a_flag_declared_with_a_hyphen_is_set(sarl, mine):
     assert [sarl.build(*mine(), flag).args.p_gamma for flag in ("--p-gamma 2", "--p_gamma=50%")] == [2, 0.5]
+
+
+def test_own_flags_with_the_names_of_optional_features_leave_those_off(sarl, mine):
+    body = f"""
+    @staticmethod
+    def get_parser(parser):
+        add_rehearsal_args(parser)
+        for name in {OPTIONAL_FEATURES}:
+            parser.add_argument("--" + name, type=float, default=0.5)
+    """
+    plain = sarl.train(*mine(folder="plain"))
+    taken = sarl.train(*mine(body=body), "--increment 3")
+    assert (taken.result["config"]["increment"], taken.result["config"]["freeze"]) == (3, 0.5)
+    assert taken.result["class_il"] == plain.result["class_il"]
+    torch.testing.assert_close(taken.checkpoint["model"], plain.checkpoint["model"], rtol=0, atol=0)
+    assert sarl("evaluate", taken.folder, "--models_dir", mine(body=body)[1]).status == 0
+
+
+def test_a_backbones_parameter_may_be_called_freeze(sarl, tmp_path):
+    net = """
+    from torch import nn
+    from backbone import register_backbone
+
+    @register_backbone("slim")
+    def slim(num_classes: int, freeze: int = 7):
+        return nn.Sequential(nn.Flatten(), nn.Linear(3072, freeze), nn.Linear(freeze, num_classes))
+    """
+    write(tmp_path / "nets" / "slim.py", net)
+    for flag, width in (("", 7), ("--freeze 5", 5)):
+        model = sarl.build("--model sgd --backbone slim --models_dir", tmp_path / "nets", flag)
+        assert model.net.feature_dim == width and all(p.requires_grad for p in model.net.parameters())
 
 
 @pytest.mark.parametrize("place", ["head", "body"])

@@ -1,6 +1,7 @@
 """The flags that every run has. A method, a dataset and a backbone declare their own in their files."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
 
 from utils import flag_types as kind
 from utils.parser import Repeatable
@@ -12,6 +13,16 @@ MAX_EPOCHS = 100_000
 PROTOCOLS = ["paper", "mammoth", "online"]
 READOUTS = ["linear", "ncm", "lda", "mix"]
 SWITCH: dict = {"type": kind.boolean, "nargs": "?", "const": True, "metavar": "0|1"}
+# A method, dataset or backbone that declares one of these gives it its own meaning, and the feature stays off.
+OPTIONAL_FEATURES = (
+    *("task_sizes", "init_cls", "increment", "class_order", "class_order_seed", "task_order"),
+    *("freeze", "deterministic", "average_weights", "logit_adjustment", "readout"),
+)
+
+
+def feature(args: Namespace, name: str) -> Any:
+    """The flag of an optional feature; None if the run lacks it, or if the user's code has taken the name."""
+    return None if name in getattr(args, "own_flags", ()) else getattr(args, name, None)
 
 
 def _percent(text: str) -> float | None:

@@ -19,6 +19,7 @@ from datasets.utils.source import Source, Split
 from datasets.utils.tasks import Layout, Task, check_domains, disjoint_tasks, refuse_too_many_tasks, validation_rows
 from datasets.utils.transforms import Augment, CropFlip, DeNormalize, Normalize
 from datasets.utils.views import augmentation
+from utils.args import feature
 from utils.errors import Refusal
 
 CIFAR10_MEAN, CIFAR10_STD = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2615)
@@ -83,7 +84,7 @@ class ContinualDataset:
         """Deal out the given rows of the training split."""
         source, order = self.source, self.ordered_classes
         if not self.domain_il:
-            sizes = getattr(self.args, "task_sizes", None)
+            sizes = feature(self.args, "task_sizes")
             return disjoint_tasks(labels, rows, np.array(order), self.args.n_tasks, sizes)
         train, test = source.train.domains, source.test.domains
         if train is None or test is None:
@@ -150,11 +151,11 @@ class ContinualDataset:
         args, tasks = self.args, self.make_tasks(self.source.train.labels, rows)
         order = list(dict.fromkeys(c for task in tasks for c in task.classes))
         ignored = scenario.given(args, scenario.ORDER_FLAGS) if order != self.ordered_classes else []
-        if getattr(args, "task_sizes", None) not in (None, [len(task.classes) for task in tasks]):
+        if feature(args, "task_sizes") not in (None, [len(task.classes) for task in tasks]):
             ignored.append("task_sizes")
         if ignored:
             raise Refusal(f"{self.NAME} makes its own tasks, which do not follow --{ignored[0]}")
-        if getattr(args, "task_order", None):
+        if feature(args, "task_order"):
             return [tasks[t] for t in scenario.read_order("task", args.task_order, self._task_names(args, len(tasks)))]
         return tasks
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from datasets.utils.files import reading, some, text_lines
+from utils.args import feature
 from utils.errors import Refusal, suggestion
 
 SIZE_FLAGS = ("task_sizes", "init_cls", "increment")
@@ -21,8 +22,8 @@ WRAPPING = " \xa0\"'“”‘’[]()"
 
 
 def given(args: Namespace, flags: Sequence[str]) -> list[str]:
-    """Those of the flags that are set. The settings in an older checkpoint lack them all."""
-    return [flag for flag in flags if getattr(args, flag, None) is not None]
+    """Those of the flags that are set."""
+    return [flag for flag in flags if feature(args, flag) is not None]
 
 
 def even_sizes(n_classes: int, n_tasks: int) -> list[int]:
@@ -32,7 +33,7 @@ def even_sizes(n_classes: int, n_tasks: int) -> list[int]:
 
 def task_sizes(args: Namespace, n_classes: int) -> list[int]:
     """The classes per task that --task_sizes, or --init_cls and --increment, ask for."""
-    if sizes := args.task_sizes:
+    if sizes := feature(args, "task_sizes"):
         if given(args, ("init_cls", "increment")):
             raise Refusal("give either --task_sizes or --init_cls with --increment, not both")
         if sum(sizes) != n_classes:
@@ -41,19 +42,19 @@ def task_sizes(args: Namespace, n_classes: int) -> list[int]:
                 "list sizes for them all, and use --stop_after to train on fewer"
             )
         return list(sizes)
-    if not args.increment:
+    if not feature(args, "increment"):
         raise Refusal("--init_cls needs --increment, the number of classes in each later task")
-    if (first := args.init_cls or args.increment) > n_classes:
-        flag = "init_cls" if args.init_cls else "increment"
+    flag = "init_cls" if feature(args, "init_cls") else "increment"
+    if (first := getattr(args, flag)) > n_classes:
         raise Refusal(f"--{flag} {first} is more than the {n_classes} classes of {args.dataset}")
     return np.diff([0, *range(first, n_classes, args.increment), n_classes]).tolist()
 
 
 def class_order(args: Namespace, names: Sequence[str]) -> list[int]:
     """The original labels, in the order in which the classes are learned."""
-    if getattr(args, "class_order", None):
+    if feature(args, "class_order"):
         return read_order("class", args.class_order, names)
-    if getattr(args, "class_order_seed", None) is not None:  # as in PyCIL, class permutation[i] gets the label i
+    if feature(args, "class_order_seed") is not None:  # as in PyCIL, class permutation[i] gets the label i
         return np.random.RandomState(args.class_order_seed).permutation(len(names)).tolist()
     if args.permute_classes:  # as in Mammoth, class c gets the label permutation[c]
         return np.random.RandomState(args.seed).permutation(len(names)).argsort().tolist()
@@ -73,13 +74,15 @@ def settle(
     if given(args, ["class_order"]):
         args.class_order = settled_order("class", args.class_order, names)
     if flags := given(args, SIZE_FLAGS):
+        if "task_sizes" in getattr(args, "own_flags", ()):
+            raise Refusal(f"--{flags[0]} cannot be used, as the method or the dataset has a --task_sizes of its own")
         sizes = task_sizes(args, len(names))
         if "n_tasks" in typed and args.n_tasks != len(sizes):
             raise Refusal(
                 f"--{flags[0]} makes {len(sizes)} tasks, but --n_tasks is {args.n_tasks}: leave --n_tasks out"
             )
+        vars(args).update(dict.fromkeys(flags), n_tasks=len(sizes))
         args.task_sizes = None if even_by_default and sizes == even_sizes(len(names), len(sizes)) else sizes
-        args.n_tasks, args.init_cls, args.increment = len(sizes), None, None
 
 
 def settled_order(kind: str, words: Sequence[Any], names: Sequence[str]) -> list[Any] | None:

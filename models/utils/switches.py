@@ -1,6 +1,6 @@
 """The switches that any method can take (docs/sarl_plus.md). The base class calls this around steps and task ends."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -13,22 +13,19 @@ from models.utils.moving_average import WeightAverage
 from models.utils.muon import Muon
 from models.utils.readout import Readout
 from models.utils.training import evaluating
+from utils.args import feature
 from utils.errors import Refusal
 
 IMAGES_PER_PASS = 256  # over the buffer
 CHECKED_STEP = 2  # by this step of a task, a method has shown whether it uses `self.opt` and `self.loss`
 
 
-def switched_on(method: Any, args: Namespace) -> dict[str, Any]:
-    """The value of each switch that is on. A flag of that name that the method declares itself is no switch."""
-    flags = vars(args)  # those of an older run lack the switches
-    on = {name: flags[name] for name in ("average_weights", "logit_adjustment") if flags.get(name)}
-    on |= {"readout": flags["readout"]} if flags.get("readout", "linear") != "linear" else {}
-    on |= {name: value for name, value in (("optimizer", "muon"), ("augment", "strong")) if flags.get(name) == value}
-    if on:
-        method.get_parser(own := ArgumentParser(conflict_handler="resolve"))
-        on = {name: value for name, value in on.items() if name not in {action.dest for action in own._actions}}
-    return on
+def switched_on(args: Namespace) -> dict[str, Any]:
+    """The value of each switch that is on."""
+    on = {name: value for name in ("average_weights", "logit_adjustment") if (value := feature(args, name))}
+    on |= {"readout": args.readout} if feature(args, "readout") not in (None, "linear") else {}
+    values = {"optimizer": "muon", "augment": "strong"}
+    return on | {name: value for name, value in values.items() if feature(args, name) == value}
 
 
 def _refusal(args: Namespace, name: str, value: Any, reason: str) -> Refusal:
@@ -49,7 +46,7 @@ def check_switches(method: Any, args: Namespace) -> None:
         reasons["readout"] = "it has a classifier of its own in `forward`"
     if "buffer_size" not in args:
         reasons["readout"] = "it has no buffer to fit one on"
-    for name, value in switched_on(method, args).items():
+    for name, value in switched_on(args).items():
         if reason := (reasons | method.REFUSED_SWITCHES).get(name):
             raise _refusal(args, name, value, reason)
 
@@ -59,7 +56,7 @@ class Switches(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.on = on = switched_on(type(model), model.args)
+        self.on = on = switched_on(model.args)
         self.average: WeightAverage | None = None
         self.readout: Readout | None = None  # from a task's end until the next step
         self.loss: AdjustedLoss | None = None

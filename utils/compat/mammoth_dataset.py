@@ -18,6 +18,7 @@ from datasets.utils.source import Source, Split, make_source
 from datasets.utils.tasks import Task
 from datasets.utils.transforms import Augment, CropFlip
 from datasets.utils.views import augmentation
+from utils.args import feature
 from utils.compat.missing import Missing, refusing
 from utils.compat.task_data import PerImage
 from utils.errors import Refusal, notice
@@ -119,7 +120,7 @@ class WrappedDataset(ContinualDataset):
 
     def make_tasks(self, labels: np.ndarray, rows: np.ndarray) -> list[Task]:
         tasks = super().make_tasks(labels, rows)
-        if len(tasks) != len(sizes := self._task_sizes()) or getattr(self.args, "task_sizes", None):
+        if len(tasks) != len(sizes := self._task_sizes()) or feature(self.args, "task_sizes"):
             return tasks
         groups = np.split(np.concatenate([task.classes for task in tasks]), np.cumsum(sizes)[:-1])
         return [Task(group.tolist(), rows[np.isin(labels[rows], group)]) for group in groups]

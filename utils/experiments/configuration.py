@@ -72,7 +72,7 @@ def with_later_flags(args: Namespace, parts: Mapping[str, Found]) -> Namespace:
     for kind in ("dataset", "model"):
         parts[kind].entry.get_parser(parser)
     parser.add_parameters(parts["backbone"].entry, backbone_options(args.backbone))
-    return Namespace(**parser.declared_defaults() | vars(args))
+    return Namespace(**parser.declared_defaults() | parser.taken_features() | vars(args))
 
 
 def _default_settings(layers: "Layers", args: Namespace) -> dict[str, Any]:
@@ -119,7 +119,7 @@ class Layers:
         asked = self._values()["backbone"]
         name = asked if "backbone" in self.parts else registered_name(asked)
         backbone = self._part("backbone", self._values() | {"backbone": name}).name
-        self.backbone_flags = backbone_options(backbone).keys() - self.parser.names()
+        self.backbone_flags = self.parser.unclaimed(backbone_options(backbone))
         self.parser.add_parameters(BACKBONES.get(backbone), backbone_options(backbone))
         self.pretrained = pretrained_settings(asked, self._values(), self._chosen())
         self.names["backbone"] = self.pretrained.get("backbone", backbone)
@@ -127,7 +127,7 @@ class Layers:
 
     def arguments(self) -> Namespace:
         """Every flag's value."""
-        args = Namespace(**copy.deepcopy(self._values()), initial_weights=None)
+        args = Namespace(**copy.deepcopy(self._values()), **self.parser.taken_features(), initial_weights=None)
         if getattr(args, "minibatch_size", 0) is None:
             args.minibatch_size = args.batch_size
         parts = [self.parts[kind] for kind in ("model", "dataset", "backbone")]

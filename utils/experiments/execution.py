@@ -12,6 +12,7 @@ from torch import Tensor
 
 from datasets import get_dataset
 from datasets.utils.continual_dataset import ContinualDataset
+from utils.args import feature
 from utils.compat import catalogue, upstream_files
 from utils.compat.construction import refuse_if_lacking
 from utils.conf import MEMORY_REMEDY, explaining_memory, get_device, is_out_of_memory, set_random_state
@@ -117,7 +118,8 @@ def _complete(
     if isinstance(dataset, SuppliedData):
         dataset.keep_test_images(folder)
 
-    with accelerated(dataset.device, args.precision, args.fast, args.threads, args.deterministic) as path:
+    deterministic = bool(feature(args, "deterministic"))
+    with accelerated(dataset.device, args.precision, args.fast, args.threads, deterministic) as path:
         fresh["environment"]["threads"] = torch.get_num_threads()
 
         def attempt() -> int:

@@ -163,7 +163,8 @@ def _settings(trained: Trained, path: Path, layout: Layout) -> dict[str, Any]:
     """The old run's, for the dataset `own-data`."""
     dataset, stored = trained.dataset, stored_settings(path)
     dataset.get_parser(parser := Parser(add_help=False))
-    dropped = {action.dest for action in parser.flags().values()} - {"image_size"} | set(SCENARIO)
+    dropped = {action.dest for action in parser.flags().values()} - {"image_size"}
+    dropped |= set(SCENARIO).difference(getattr(trained.model.args, "own_flags", ()))
     parts = [part for part in stored.pop("source_hash", "").split(",") if part and not part.startswith("dataset:")]
     weights = weights_digest(trained.model.state_dict())
     return {name: value for name, value in stored.items() if name not in dropped} | {

@@ -17,6 +17,7 @@ from backbone.pretrained import INTERPOLATIONS, PREFIX, is_pretrained
 from backbone.resizing import Resize, resize_inputs
 from datasets.utils.continual_dataset import NORMALISATIONS, ContinualDataset
 from datasets.utils.image_folder import MAX_IMAGE_SIZE
+from utils.args import feature
 from utils.engine import checkpoint as files
 from utils.engine.feature_cache import FeatureCache
 from utils.engine.state import StateKeeper
@@ -166,7 +167,7 @@ def starting_net(
         if isinstance(net, Adapted):
             net.resize = net.resize or Resize(args.image_size)
         resize_inputs(net, args.image_size)
-    if last := getattr(args, "freeze", None):
+    if last := feature(args, "freeze"):
         net = freeze(net, last, (len(dataset.layout.mean), *dataset.SIZE), saved=not _frozen_is_left_out(args))
         if last == "all" and not args.augment:
             net.cache = FeatureCache(dataset.layout.mean, dataset.layout.std)
@@ -180,4 +181,4 @@ def leave_out_frozen(keeper: StateKeeper, net: Any, args: Namespace) -> None:
 
 
 def _frozen_is_left_out(args: Namespace) -> bool:
-    return bool(getattr(args, "freeze", None) and is_pretrained(args.backbone) and not args.initial_weights)
+    return bool(feature(args, "freeze") and is_pretrained(args.backbone) and not args.initial_weights)

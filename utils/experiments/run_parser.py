@@ -4,11 +4,11 @@ import argparse
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from utils import flag_types
-from utils.args import add_experiment_args, add_management_args
+from utils.args import OPTIONAL_FEATURES, add_experiment_args, add_management_args
 from utils.compat.upstream_flags import add_upstream_args
 from utils.errors import Refusal
 from utils.parser import Parser, Repeatable, underscored
@@ -37,6 +37,23 @@ class RunParser(Parser):
         add_experiment_args(self)
         add_management_args(self)
         add_upstream_args(self)
+        self._shared = list(self._actions)
+
+    def taken_features(self) -> dict[str, list[str]]:
+        """The setting `own_flags`, if flags that were added later have the names of optional features."""
+        taken = self._added() & {
+            *OPTIONAL_FEATURES,
+            "optimizer",
+            "augment",
+        }  # these two have switches among their values
+        return {"own_flags": sorted(taken)} if taken else {}
+
+    def _added(self) -> set[str]:
+        return {action.dest for action in self._actions if action not in self._shared}
+
+    def unclaimed(self, names: Iterable[str]) -> set[str]:
+        """Those of the names that a backbone can have as flags of its own."""
+        return set(names) - (self.names() - set(OPTIONAL_FEATURES)) - self._added()
 
     def names(self) -> set[str]:
         """The attributes that the flags set."""
@@ -46,7 +63,7 @@ class RunParser(Parser):
         """One flag for each of a function's parameters that has none yet, with the help of its docstring."""
         group = self.add_argument_group(function.__name__)
         for name, parameter in parameters.items():
-            if name in self.names():
+            if not self.unclaimed([name]):
                 continue
             default = None if parameter.default is parameter.empty else parameter.default
             kind = type(default) if parameter.annotation is parameter.empty else parameter.annotation

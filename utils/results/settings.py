@@ -10,7 +10,7 @@ NEUTRAL_FLAGS = frozenset(
         *("base_path", "data_dir", "cache_path", "results_path", "checkpoint_path", "output_dir", "models_dir"),
         "weights_file",
         *("train_list", "test_list"),
-        *("config", "experiment_id", "notes", "overwrite", "dry_run"),
+        *("config", "experiment_id", "notes", "overwrite", "dry_run", "own_flags"),
         *("checkpoint_every", "savecheck", "loadcheck", "ckpt_name", "save_model", "start_from", "inference_only"),
         *("eval_epochs", "non_verbose", "disable_log", "csv_log", "tensorboard"),
         *("wandb_project", "wandb_entity", "wandb_name", "nowand"),
