@@ -46,6 +46,7 @@ def perceptron():
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 6), nn.ReLU(), nn.Linear(6, 5, bias=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [HeadFirst, small_vit, small_resnet, perceptron, lambda: resnet18(5, 2)])
 def test_the_module_computes_what_it_did_and_is_left_untouched(make):
     module, x = make().eval(), torch.randn(3, 32, 32, 3).permute(0, 3, 1, 2)

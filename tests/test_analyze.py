@@ -12,6 +12,8 @@ from utils.experiments.analysis import count_relatives
 from utils.experiments.trained import open_trained
 from utils.results import analysis_figures, plotting
 
+pytestmark = pytest.mark.slow
+
 SARL = "--model sarl --n_epochs 2 --warmup_epochs 0 --fast 0"
 FOR_A_PAPER = "--names er=Replay --figure_size two-column --no_title"
 
@@ -40,7 +42,6 @@ def cosine(u, v):
     return float(u @ v / u.norm() / v.norm())
 
 
-@pytest.mark.slow
 def test_the_numbers_follow_their_definitions(sarl, analyze, drawn):
     sparse, dense = (
         sarl.train(SARL, "--stop_after 3 --permute_classes --kw 0.5"),
@@ -93,7 +94,6 @@ def test_relatives_are_counted_among_the_classes_known_then():
     assert counts.tolist() == [4, 1, 3 * 2 / 4]
 
 
-@pytest.mark.slow
 def test_finding_every_class_similar_is_no_better_than_chance(sarl, analyze, drawn):
     run = sarl.train(SARL, "--dataset seq-cifar100 --n_tasks 10 --stop_after 3 --sim_thresh -1 --batch_size 20")
     _, (numbers,) = analyze(run.folder)
@@ -106,7 +106,6 @@ def test_finding_every_class_similar_is_no_better_than_chance(sarl, analyze, dra
     assert sorted(classes) == CIFAR100_CLASSES[:30] and superclasses == sorted(superclasses, key=superclasses.index)
 
 
-@pytest.mark.slow
 def test_own_images_with_awkward_names_give_files(sarl, analyze, tmp_path, monkeypatch):
     monkeypatch.setitem(plotting.STYLE, "savefig.dpi", 30)
     pictures, names = write_image_folder(tmp_path / "pictures", size=16), ["$\\frac{a$", "<b>&猫", "_x\n%", "y" * 200]
@@ -123,7 +122,6 @@ def test_own_images_with_awkward_names_give_files(sarl, analyze, tmp_path, monke
     assert len(list((tmp_path / "figures").iterdir())) == 7
 
 
-@pytest.mark.slow
 def test_one_class_has_only_its_sparsity(sarl, analyze, drawn):
     _, (numbers,) = analyze(sarl.train("--model sarl --fast 0 --n_tasks 10 --stop_after 1").folder)
     assert list(drawn) == ["sparsity"] and len(numbers["skipped"]) == 5

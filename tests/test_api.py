@@ -14,6 +14,8 @@ import sarl as api
 from models.derpp import Derpp
 from models.sarl import Sarl
 
+pytestmark = pytest.mark.slow
+
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "grey": (120, 120, 120)}
 NAMES = list(COLOURS)
 CELL = """
@@ -182,7 +184,6 @@ def test_a_subclass_inherits_presets_and_its_own_defaults_beat_them(small):
     assert (config["op_weight"], config["alpha"]) == (0.5, 0.7)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["sarl", "derpp"])
 def test_a_torchvision_net_is_a_backbone_and_is_left_as_it_was(small, model):
     net = torchvision.models.shufflenet_v2_x0_5()

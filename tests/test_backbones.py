@@ -70,6 +70,7 @@ def assert_selects(x, out, as_rows, k, relu):
     assert torch.equal(as_rows(*torch.autograd.grad(out, x, direction)), as_rows(direction).where(stays, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("relu", [True, False])
 @pytest.mark.parametrize("values", VALUES)
 def test_k_winners(path, values, relu):
@@ -99,6 +100,7 @@ def test_k_is_rounded_as_python_rounds():
     assert [ops.KWinners(0.5).k(channels) for channels in (5, 7, 64)] == [2, 4, 32]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETS)
 @pytest.mark.parametrize("shape", [(1, 3, 9, 13), (3, 3, 8, 8)])
 def test_the_classifier_reads_the_features(path, name, shape):
@@ -110,6 +112,7 @@ def test_the_classifier_reads_the_features(path, name, shape):
     assert torch.equal(net(x, returnt="full")[1][-1], features)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETS)
 def test_a_shared_pass_equals_separate_passes(name):
     # In float64, so that rounding does not change a winner.

@@ -9,6 +9,8 @@ from runs import begin_task, train_task
 
 from utils.experiments.configuration import resolve
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("labels", [[2, 2, 2], [4, 5, 4], [3], [0, 4]])
 def test_er_ace_masks_the_seen_classes_that_the_batch_lacks(sarl, float64, labels):

@@ -32,12 +32,14 @@ def test_speeds_are_ratios_within_a_round_and_the_warm_up_is_not_counted(monkeyp
     assert rows(capsys)["fast"] == ["2.00", "3.00×", "2.00 to 4.00"]
 
 
+@pytest.mark.slow
 def test_the_ladder_has_the_plain_path_the_default_path_the_floor_and_a_profile(capsys):
     step.main([*SMALLEST, "--profile", "--flags=--n_tasks 2 --batch_size 2"])
     expected = step.PLAIN, f"+ Winograd {step.DEFAULT}", "floor: the convolutions alone", "all else, and Python"
     assert set(expected) <= rows(capsys).keys()
 
 
+@pytest.mark.slow
 def test_k_winners_is_timed_on_a_runs_net(sarl, monkeypatch, capsys):
     monkeypatch.setattr(kwta, "IMAGES", 2)
     run = sarl.train("--model sgd --stop_after 1")
@@ -45,6 +47,7 @@ def test_k_winners_is_timed_on_a_runs_net(sarl, monkeypatch, capsys):
     assert {"ReLU", "k-WTA 0.7", "k-WTA 0.8", "k-WTA 0.9", "kthvalue, whole net"} <= rows(capsys).keys()
 
 
+@pytest.mark.slow
 def test_a_worker_reports_the_bytes_of_a_full_buffer(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n"))
     scale.main([*SMALLEST, "--model", "er", "--worker", "5000", "2"])
@@ -66,6 +69,7 @@ def test_a_step_that_fell_back_is_not_timed():
         workload.training(model, 1, workload.StepPath(True, fallbacks=["cuda graph: broken"]))()
 
 
+@pytest.mark.slow
 def test_synthetic_files_are_read_as_the_benchmarks(tmp_path):
     for write in (synthetic.write_cifar100, synthetic.write_tiny_imagenet):
         write(tmp_path, 2)
@@ -73,6 +77,7 @@ def test_synthetic_files_are_read_as_the_benchmarks(tmp_path):
     assert (cifar.train.images.shape, tiny.train.images.shape) == ((200, 32, 32, 3), (400, 64, 64, 3))
 
 
+@pytest.mark.slow
 def test_a_whole_run_gives_its_time_and_peak(capsys):
     flags = "--per_class 1 --model sgd --backbone mnistmlp --n_epochs 1 --stop_after 1 --device cpu --threads 1"
     whole_run.main(flags.split())

@@ -30,6 +30,7 @@ def test_a_batch_equals_offering_its_samples_one_by_one(capacity, as_on_a_gpu, m
         assert (len(buffer), buffer.num_seen_examples) == (min(offered, capacity), offered)
 
 
+@pytest.mark.slow
 def test_inclusion_is_uniform():
     torch.manual_seed(0)
     kept, trials = torch.zeros(40), 300

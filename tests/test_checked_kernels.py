@@ -54,6 +54,7 @@ def passes(net):
         return out, *torch.autograd.grad(out, net.conv1.weight, torch.ones_like(out)), net.eval()(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", ERRORS)
 def test_a_planted_error_is_caught_before_it_reaches_a_result(net, monkeypatch, error):
     monkeypatch.setattr(acceleration, "load_kernels", lambda _: Planted(ERRORS[error]))
@@ -63,6 +64,7 @@ def test_a_planted_error_is_caught_before_it_reaches_a_result(net, monkeypatch, 
     torch.testing.assert_close(results, passes(net), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_sound_kernels_pass_and_the_run_does_not_notice(net, precision):
     x, random = torch.rand(8, 16, 16, 3).permute(0, 3, 1, 2), torch.get_rng_state()

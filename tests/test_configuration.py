@@ -14,6 +14,7 @@ def config(*parts):
     return resolve(words(*parts)).config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
@@ -100,6 +101,7 @@ def test_a_bad_file_is_refused_by_name(sarl, tmp_path, content, says):
     assert "mine.yaml" in line and says in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "says"),
     [
@@ -143,6 +145,7 @@ def test_flags_without_effect_are_reported(sarl, tmp_path):
     assert "lr=0.1" in outcome.out and list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_folder_depends_on_what_affects_the_outcome_and_on_nothing_else():
     def name(flags="", data="a" * 16):
         return resolve(words("--model sarl --dataset seq-cifar10", flags)).folder(data).name
@@ -162,6 +165,7 @@ def test_help_imports_no_torch_and_a_method_adds_its_flags(sarl):
     assert "did you mean sweep?" in sarl("swep").err
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_early_gets_no_traceback():
     command = [sys.executable, "main.py", "report", "docs/results/short"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
@@ -169,6 +173,7 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
         assert (run.stderr.read(), run.wait()) == (b"", 141)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "plain"),
     [

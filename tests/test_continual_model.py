@@ -25,6 +25,7 @@ def with_second_net(sarl, **methods):
     return model.eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "methods",
     [

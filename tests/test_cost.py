@@ -79,6 +79,7 @@ def test_a_run_begun_by_a_release_that_did_not_count_gets_no_partial_total(sarl)
     assert "training_flops" not in stored
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not peak_memory.Path("/proc/self/clear_refs").exists(), reason="only Linux forgets a peak")
 def test_the_peak_is_that_of_this_run():
     peak_memory.begin_run(CPU)

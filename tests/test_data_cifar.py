@@ -35,6 +35,7 @@ def rewrite(path, protocol=4, **changes):
     path.write_bytes(pickle.dumps(pickle.loads(path.read_bytes()) | changes, protocol))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [10, 100])
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("place", ["mammoth", "direct", "loose", "nested", ".tar.gz", ".tar"])

@@ -104,6 +104,7 @@ def test_only_the_missing_files_of_mnist_are_downloaded(server, tmp_path, monkey
     assert path.read_bytes() == server.content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "word"), [(404, "404"), (503, "503"), ("stall", "timed out"), ("html", "checksum"), ("cut", "checksum")]
 )

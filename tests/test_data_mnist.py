@@ -65,6 +65,7 @@ def test_a_resnet_takes_grey_images_as_colour_ones():
     torch.testing.assert_close(net(x), net(x.repeat(1, 3, 1, 1)))
 
 
+@pytest.mark.slow
 def test_images_keep_one_channel_and_predict_sees_them_as_training_did(sarl, tmp_path):
     run = sarl.train("--model er --dataset seq-mnist --n_tasks 1 --lr 0.1 --buffer_size 4")
     image = mnist_splits(1, 1)[1][0][0]

@@ -89,6 +89,7 @@ def test_labels_follow_wnids_and_grey_images_become_rgb(root, load):
     assert source.class_names == [f"thing {i}" for i in range(5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [as_zip, per_class, per_class_alone, in_base_path, from_windows])
 def test_every_layout_gives_the_same_source(root, load, change):
     clean = load()
@@ -98,6 +99,7 @@ def test_every_layout_gives_the_same_source(root, load, change):
     assert source.class_names == clean.class_names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_mammoths_files_give_the_same_source(root, load, dtype):
     clean = load()
@@ -197,6 +199,7 @@ def test_a_zip_with_a_bad_entry_is_refused(root, load, name, size, word):
         load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damage"),
     [

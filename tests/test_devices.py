@@ -145,6 +145,7 @@ def test_deterministic_is_recorded_and_is_the_same_run(sarl):
     assert run.result["config"]["deterministic"] and sarl.train(flags).folder == run.folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["backbone.ResNet18.ResNet._stage", "models.sgd.Sgd.observe"])
 def test_main_memory_that_runs_out_is_one_line_with_the_flags_to_lower(sarl, monkeypatch, place):
     monkeypatch.setattr(place, lambda *_, **__: torch.empty(2**60, dtype=torch.uint8, device="cpu"))

@@ -14,6 +14,7 @@ SHORT = "--num_filters 2 --n_epochs 1 --batch_size 8 --stop_after 1 --threads 1 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 def test_the_commands_run_one_after_the_other(sarl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     places = "--base_path", sarl.base_path, "--results_path", tmp_path / "results"

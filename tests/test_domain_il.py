@@ -71,6 +71,7 @@ def test_each_domain_is_scored_on_its_own_test_images(sarl, folder):
     assert (scores.class_il, scores.task_il, scores.test_images) == ([100, 75, 50], [None] * 3, [4] * 3)
 
 
+@pytest.mark.slow
 def test_a_run_on_domains_can_be_evaluated_again(sarl, folder):
     run = sarl.train(*folder, "--model er --buffer_size 4")
     assert run.result["setting"] == "domain-il" and run.result["config"]["n_tasks"] == 3
@@ -94,6 +95,7 @@ def test_joint_training_takes_every_tasks_own_inputs(sarl):
         assert np.array_equal(share, images_of(apart.train_loader))
 
 
+@pytest.mark.slow
 def test_the_split_may_lie_above_the_domains_or_be_left_to_us(sarl, folder, tmp_path):
     for side in (tmp_path / "domains").glob("*/*"):
         shutil.copytree(side, tmp_path / "above" / side.name / side.parent.name)
@@ -104,6 +106,7 @@ def test_the_split_may_lie_above_the_domains_or_be_left_to_us(sarl, folder, tmp_
     assert list(zip(unsplit.test.domains, unsplit.test.labels, strict=True)) == list(np.ndindex(3, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "flags", "words"),
     [

@@ -15,6 +15,8 @@ from datasets import DATASETS
 from models import get_model_class, model_names
 from utils.experiments.configuration import resolve
 
+pytestmark = pytest.mark.slow
+
 # Every phase of a method should occur, and a reservoir should overflow. Flags that a method lacks are ignored.
 RESUMED = (
     "--n_epochs 2 --lr_steps 1 --buffer_size 12 --minibatch_size 4 --optim_mom 0.5 --threads 1 --checkpoint_every 0"
@@ -72,7 +74,6 @@ def killed(tmp_path_factory, small_data, request):
     return json.loads(done.stdout)
 
 
-@pytest.mark.slow
 @pytest.mark.xdist_group("killed")
 @pytest.mark.parametrize("name", model_names())
 def test_kill_9_at_any_moment_changes_nothing(sarl, killed, name):
@@ -99,13 +100,11 @@ def assert_learns(sarl, name):
     assert not any(torch.equal(before, after) for before, after in pairwise(layers))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", model_names())
 def test_it_learns_two_unequal_tasks(sarl, name):
     assert_learns(sarl, name)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["er", "icarl"])
 def test_without_the_optimisers_step_that_check_fails(sarl, monkeypatch, name):
     monkeypatch.setattr(torch.optim.SGD, "step", lambda *_: None)
@@ -113,7 +112,6 @@ def test_without_the_optimisers_step_that_check_fails(sarl, monkeypatch, name):
         assert_learns(sarl, name)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dataset", BENCHMARKS)
 @pytest.mark.parametrize("name", model_names())
 def test_two_tasks_run_or_are_refused_by_design(sarl, small_data, name, dataset):

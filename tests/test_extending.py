@@ -6,6 +6,8 @@ import re
 import pytest
 from runs import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs" / "extending.md").read_text()
 FILES = dict(re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 METHOD, DATASET, BACKBONE, SWEEP = re.findall(r"```bash\npython main.py (.*)\n```", PAGE)

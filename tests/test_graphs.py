@@ -10,6 +10,8 @@ from runs import assert_same_run
 
 from utils.engine import steps
 
+pytestmark = pytest.mark.slow
+
 # A task has 16 images: five batches of 3, and a short one. The buffer fills in the first two steps.
 SMALL = "--backbone small --batch_size 3 --drop_last 0 --buffer_size 6"
 

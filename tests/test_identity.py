@@ -82,6 +82,7 @@ def test_an_edited_built_in_is_another_run_and_another_row(sarl, tmp_path):
     assert sarl("evaluate", copy.parents[3], "--models_dir", copy.parents[2]).status == 0
 
 
+@pytest.mark.slow
 def test_a_run_from_before_a_correction_opens_but_is_not_reused(sarl, monkeypatch):
     flags = "--model er --backbone mnistmlp --stop_after 1"
     old = sarl.train(flags)
@@ -93,6 +94,7 @@ def test_a_run_from_before_a_correction_opens_but_is_not_reused(sarl, monkeypatc
     assert len(sarl("report --format csv", old.folder.parent).out.splitlines()) == 1 + 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["dark-replay --alpha 0.3", "herded"])
 def test_runs_of_users_files_from_format_1_are_found_opened_and_resumed(sarl, tmp_path, model):
     """The release of format 1 wrote them from the files in mammoth_today/, whose text must therefore not change."""

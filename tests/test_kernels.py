@@ -52,6 +52,7 @@ def threads(request):
     torch.set_num_threads(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
 @pytest.mark.parametrize(
     ("images", "inputs", "outputs", "height", "width"),
@@ -82,6 +83,7 @@ def test_bfloat16_maps_round_a_convolution_once(kernels, size, stride, inputs, o
     assert_near(half, single, 2**-7)
 
 
+@pytest.mark.slow
 @normalisation_cases
 def test_normalisation(kernels, threads, training, activation, shape, segments, summed):
     assert_plain_normalisation(kernels, training, activation, shape, segments, summed)
@@ -92,6 +94,7 @@ def test_bfloat16_normalisation_selects_among_rounded_values(kernels, channels):
     assert_selects_among_rounded_values(kernels, channels)
 
 
+@pytest.mark.slow
 def test_the_vector_width_of_avx512_on_any_processor():
     wide = CpuKernels(Library(build.build_library(["-DSARL_LANES=16", "-O0"])))
     assert wide.library.lanes == 16
@@ -142,6 +145,7 @@ def functional_gradient(net, x):
     return [torch.func.grad(lambda x: net.eval()(x).sum())(x)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [two_steps, frozen_in_eval_mode, functional_call, functional_gradient])
 def test_a_net_agrees_with_the_plain_path(kernels, use):
     net, x = small_net(), maps(6, 3, 16, 16)
@@ -242,6 +246,7 @@ def source(tmp_path, monkeypatch):
     return tmp_path / "one.cpp"
 
 
+@pytest.mark.slow
 def test_parallel_starts_build_once_and_an_edit_builds_again(source):
     with ThreadPoolExecutor() as pool:
         built = set(pool.map(lambda _: (path := build.build_library(), path.stat().st_mtime_ns), range(3)))

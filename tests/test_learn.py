@@ -16,6 +16,8 @@ from models.utils.continual_model import ContinualModel
 from utils.engine.growth import grow
 from utils.experiments.learn import NEEDS_ALL_TASKS
 
+pytestmark = pytest.mark.slow
+
 PAINTS = COLOURS | {"yellow": (220, 220, 20), "black": (25, 25, 25)}
 
 
@@ -115,7 +117,6 @@ def test_what_cannot_be_learned_is_refused(sarl, trained, tmp_path, model, names
     assert outcome.status == 2 and says in outcome.err and not (tmp_path / "results" / "own-data").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", sorted(set(model_names()) - set(NEEDS_ALL_TASKS)))
 def test_every_other_method_grows(tmp_path, model):
     quick = {"bic": {"bic_epochs": 1}, "gdumb": {"fitting_epochs": 1}, "lucir": {"fitting_epochs": 1}}

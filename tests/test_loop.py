@@ -11,6 +11,8 @@ from backbone.kernels import KernelsUnavailable
 from backbone.ops import Kernels
 from models.sgd import Sgd
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def spy(monkeypatch):

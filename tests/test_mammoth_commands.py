@@ -14,6 +14,8 @@ from utils.compat.mammoth_writer import write_logs
 from utils.compat.upstream_flags import IGNORED, UNSUPPORTED
 from utils.experiments.configuration import resolve
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {
     "--model derpp --dataset seq-cifar100 --alpha 0.5 --beta 0.5 --lr 0.001 --buffer_size 500": {"lr": 0.001},
     "--dataset=seq-cifar10 --model=er_ace --buffer_size=200 --model_config=best": {"model": "er_ace"},

@@ -10,6 +10,8 @@ import pytest
 import torch
 from runs import ROOT, Outcome, assert_same_run
 
+pytestmark = pytest.mark.slow
+
 TODAY, OLD = (ROOT / "tests" / "fixtures" / f"mammoth_{name}" for name in ("today", "2020"))
 DARK = "--model dark_replay --alpha 0.3 --buffer_size 12 --minibatch_size 4"
 FILES = {

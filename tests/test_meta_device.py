@@ -45,6 +45,7 @@ def step_on_meta(model, batch, when):
     return twin
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CAPTURABLE)
 def test_capturable_methods_observe_on_the_meta_device(sarl, monkeypatch, name):
     register_small_net(monkeypatch)
@@ -53,6 +54,7 @@ def test_capturable_methods_observe_on_the_meta_device(sarl, monkeypatch, name):
         step_on_meta(model, batch, when)
 
 
+@pytest.mark.slow
 def test_so_does_sarl_on_its_own_backbone_with_every_term(sarl):
     twin = step_on_meta(*steady_model(sarl, "--model sarl"), LATE)
     assert twin.loss_terms.keys() == {"replay", "replay_logits", "prototype", "stream", "teacher", "semantic"}

@@ -30,6 +30,7 @@ def co2l_terms(model, _, labels, raw):
     return terms
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [0, 1])
 def test_co2l_step(sarl, task):
     model = in_task(sarl, CO2L, task)
@@ -37,6 +38,7 @@ def test_co2l_step(sarl, task):
     assert_step(model, co2l_terms)
 
 
+@pytest.mark.slow
 def test_co2l_boundary(sarl):
     model = in_task(sarl, f"{CO2L} --linear_epochs 10 --linear_batch_size 16 --linear_lr 0.3", 1)
     data, twin = model.dataset.train_loader.dataset, twin_of(model)
@@ -74,6 +76,7 @@ def test_a_balanced_sample_gives_spare_places_to_random_classes():
     assert sorted(balanced_sample(labels, 99).tolist()) == list(range(45))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "epochs", "steps"), [(0, 500, 1), (1, 100, 1), (1, 100, 3)])
 def test_co2l_schedule(sarl, task, epochs, steps):
     model = sarl.build(SMALL, "--model co2l --n_epochs 100 --lr 0.5")
@@ -90,6 +93,7 @@ def test_co2l_schedule(sarl, task, epochs, steps):
         assert model.opt.param_groups[0]["lr"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "lengths"),
     [
@@ -189,6 +193,7 @@ def test_ocm_keeps_adams_moments_across_tasks_and_restarts_the_schedule(sarl):
     assert model.opt.param_groups[0]["lr"] == 1e-3
 
 
+@pytest.mark.slow
 def test_ocm_replays_seven_images_for_each_seen_class(sarl):
     model = in_task(sarl, "--model ocm --batch_size 1 --buffer_size 40", 0)
     model.buffer.add_data(torch.zeros(40, 3, 16, 16), torch.zeros(40, dtype=torch.long))

@@ -9,7 +9,7 @@ from literal_steps import assert_step, in_task, mean, stored_rows, twin_of, unit
 
 from models.utils.imagination import Imagination, epoch_of_pairs
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("float64")]
 DRI = "--model dri --alpha 0.7 --beta 0.3 --embedding_dim 5 --minibatch_size 6 --gan_buffer_epochs 0"
 
 

@@ -40,6 +40,7 @@ def literal_pass(net, x, kept=None):
     return net.classifier(x.mean((2, 3))), x
 
 
+@pytest.mark.slow
 def test_scommer_follows_its_algorithm(sarl):
     model = sarl.build(SMALL, SCOMMER)
     net, average = copy.deepcopy(model.net), copy.deepcopy(model.net)
@@ -118,6 +119,7 @@ def test_an_average_moves_with_its_probability_and_only_in_its_parameters():
     assert set(moves) == {0, 0.25} and 250 < moves.count(0.25) < 350 and average.running_mean == 0
 
 
+@pytest.mark.slow
 def test_clser_flips_a_coin_for_each_average(sarl):
     model = in_task(sarl, "--model clser --stable_model_update_freq 0.5 --plastic_model_update_freq 0.5", 0)
     batch, outcomes = next(iter(model.dataset.train_loader)), set()
@@ -129,6 +131,7 @@ def test_clser_flips_a_coin_for_each_average(sarl):
     assert len(outcomes) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "scored"),
     [("", "stable_model"), ("--scored_model plastic", "plastic_model"), ("--protocol online", "net")],

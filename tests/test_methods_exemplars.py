@@ -44,6 +44,7 @@ def test_herding_follows_its_formula():
     assert herd_to_mean(features, 99).tolist() == picks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["icarl", "lucir", "xder"])
 def test_fewer_slots_than_classes_are_refused_before_training(sarl, name):
     line = sarl.refused(f"--model {name} --buffer_size 3")
@@ -51,12 +52,14 @@ def test_fewer_slots_than_classes_are_refused_before_training(sarl, name):
     assert not list(sarl.tmp_path.rglob("checkpoint.pt"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bic", "gdumb", "mir"])
 def test_one_slot_is_enough_for_the_others(sarl, name):
     model = in_task(sarl, f"--model {name} {UNEQUAL} --buffer_size 1 {QUICK.get(name, '')}", 2)
     assert model.meta_observe(*next(iter(model.dataset.train_loader))).isfinite() and len(model.buffer) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "counts"), [("icarl", [1] * 7), ("lucir", [1] * 7), ("xder", [1, 1, 1, 1, 3, 3, 3])])
 def test_the_quota_of_a_class_follows_the_classes_so_far(sarl, name, counts):
     model = in_task(sarl, f"--model {name} {UNEQUAL} --buffer_size 13 {QUICK.get(name, '')}", 2)
@@ -212,6 +215,7 @@ def test_gdumb_trains_a_fresh_net_on_the_buffer_and_is_offered_each_image_once(s
     assert len(model.dataset.train_loader.dataset) == 12
 
 
+@pytest.mark.slow
 def test_mir_replays_the_most_interfered_of_a_draw_from_earlier_tasks(sarl):
     model = in_task(sarl, "--model mir --subsample 5 --minibatch_size 2 --buffer_size 30 --lr 0.05", 1)
     x, y, raw = next(iter(model.dataset.train_loader))

@@ -90,6 +90,7 @@ def ridge_regression(h, y, ridge):
     return np.linalg.solve(h.T @ h + ridge * np.eye(h.shape[1]), h.T @ y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [0, 10, 50, 200])  # the Gram matrix is made in the first task, the second, or never
 def test_ranpac(sarl, monkeypatch, size):
     monkeypatch.setattr(torch, "randperm", lambda count: torch.arange(count).flip(0))

@@ -90,6 +90,7 @@ def gcr_terms(model, inputs, labels, _):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [0, 1])
 def test_step(sarl, task):
     model = in_task(sarl, GCR, task)
@@ -98,6 +99,7 @@ def test_step(sarl, task):
     assert_step(model, gcr_terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, 2])
 def test_with_several_epochs_only_correct_samples_are_offered(sarl, epochs):
     model = in_task(sarl, f"{GCR} --n_epochs {epochs}", 0)
@@ -151,6 +153,7 @@ def test_a_task_without_a_correct_sample_leaves_nothing_and_training_goes_on(sar
         assert model.buffer.is_empty()
 
 
+@pytest.mark.slow
 def test_without_gradients_the_coreset_is_random(sarl):
     outcome = sarl.train(SMALL, "--model gcr --alpha 0 --beta 0 --buffer_size 2 --stop_after 4 --validation 95")
     assert outcome.result["status"] == "finished" and outcome.result["cost"]["passes_per_step"] == 4

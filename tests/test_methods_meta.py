@@ -13,6 +13,8 @@ from backbone import ops
 from backbone.kernels import KernelsUnavailable, load_kernels
 from utils.experiments.configuration import resolve
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--dataset seq-digits --buffer_size 7 --minibatch_size 3"
 
 

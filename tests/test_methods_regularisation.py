@@ -25,6 +25,7 @@ def lwf_terms(model, inputs, labels, _, recorded=None):
     return terms
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [0, 2])
 def test_lwf_step(sarl, task):
     assert_step(in_task(sarl, LWF, task), lwf_terms)
@@ -49,6 +50,7 @@ def test_lwf_boundary(sarl):
         assert_close(recorded, net((raw - 0.305) / 0.376)[:, :2])
 
 
+@pytest.mark.slow
 def test_ewc_steps_and_boundaries(sarl):
     flags = "--model ewc_on --e_lambda 7 --gamma 0.6 --drop_last 0 --validation 97 --batch_size 5"
     model, fisher = in_task(sarl, flags, 0), 0

@@ -52,6 +52,7 @@ def test_zero_repeated_opposite_and_badly_scaled_gradients_give_a_finite_step(dt
     assert fallbacks > 0
 
 
+@pytest.mark.slow
 def test_gem_counts_its_fallbacks_in_the_result(sarl, monkeypatch):
     solve, calls = gem.quadprog.solve_qp, itertools.count()
 
@@ -71,6 +72,7 @@ def test_a_gradient_that_is_not_finite_never_reaches_the_solver():
         gem.project(torch.tensor([[-torch.inf, 1], [1, 1]]), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["gem", "agem", "fdr"])
 def test_with_fewer_slots_than_tasks_the_earliest_keep_one_each(sarl, method):
     flags = f"--model {method} --buffer_size 2"
@@ -83,6 +85,7 @@ def test_with_fewer_slots_than_tasks_the_earliest_keep_one_each(sarl, method):
     assert sizes == ([1, 1, 8] if method == "gem" else [8, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "share"), [("--model gem", 11), ("--model agem", 11), ("--model gem --protocol online", 8)]
 )

@@ -66,6 +66,7 @@ def stopped_in_second_task(sarl, monkeypatch, *flags):
     return outcome
 
 
+@pytest.mark.slow
 def test_a_file_gets_the_real_classes_and_the_fast_path_whatever_its_text_says(sarl, mine):
     body = """
     def task_report(self):  # .view, create_graph, self.cpt
@@ -79,6 +80,7 @@ def test_a_file_gets_the_real_classes_and_the_fast_path_whatever_its_text_says(s
     torch.testing.assert_close(theirs.checkpoint["model"], ours.checkpoint["model"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "file", "line"),
     [
@@ -107,6 +109,7 @@ def test_comments_docstrings_and_the_place_do_not_make_another_run(sarl, mine):
     assert "already finished" in again.out and again.folder == first.folder
 
 
+@pytest.mark.slow
 def test_models_dir_can_be_repeated_and_the_first_wins(sarl, mine, tmp_path):
     net = """
     from torch import nn
@@ -123,6 +126,7 @@ def test_models_dir_can_be_repeated_and_the_first_wins(sarl, mine, tmp_path):
     assert sarl.train(*flags, "--model sarl").result["config"]["source_hash"].startswith("backbone:")
 
 
+@pytest.mark.slow
 def test_a_subclass_inherits_its_parents_presets_and_its_own_beat_them(sarl, tmp_path):
     write(tmp_path / "mine/my_sarl.py", "from models.sarl import Sarl\nclass MySarl(Sarl): pass")
     command = "--model my_sarl --dataset seq-cifar10 --dry_run --models_dir", tmp_path / "mine"
@@ -135,6 +139,7 @@ def test_a_flag_declared_with_a_hyphen_is_set(sarl, mine):
     assert [sarl.build(*mine(), flag).args.p_gamma for flag in ("--p-gamma 2", "--p_gamma=50%")] == [2, 0.5]
 
 
+@pytest.mark.slow
 def test_own_flags_with_the_names_of_optional_features_leave_those_off(sarl, mine):
     body = f"""
     @staticmethod
@@ -187,6 +192,7 @@ def test_an_argument_that_no_step_passes_is_refused_by_name(sarl, mine):
     assert "mine.py" in line and "task_id" in line
 
 
+@pytest.mark.slow
 def test_a_layer_stays_in_the_mode_that_the_method_set(sarl, mine):
     body = """
     def end_task(self, dataset):
@@ -196,6 +202,7 @@ def test_a_layer_stays_in_the_mode_that_the_method_set(sarl, mine):
     assert [int(weights[f"net.{name}.num_batches_tracked"]) for name in ("bn1", "layer1.0.bn1")] == [2, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", ["np.random.default_rng(0)", "__import__('random').Random(0)"])
 @pytest.mark.parametrize("hook", ["__init__", "meta_begin_task"])
 def test_a_generator_in_an_attribute_resumes_exactly(sarl, mine, monkeypatch, draw, hook):
@@ -205,6 +212,7 @@ def test_a_generator_in_an_attribute_resumes_exactly(sarl, mine, monkeypatch, dr
     assert_same_run(sarl.train(*flags), sarl.train(*flags, results="straight"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "made", "says"),
     [
@@ -219,6 +227,7 @@ def test_a_generator_out_of_reach_is_never_resumed_wrongly(sarl, mine, monkeypat
     assert says in stopped_in_second_task(sarl, monkeypatch, *flags).err and says in sarl.refused(*flags)
 
 
+@pytest.mark.slow
 def test_the_export_is_the_net_that_forward_scores(sarl, mine, tmp_path):
     body = """
     def end_task(self, dataset):

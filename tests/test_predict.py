@@ -22,6 +22,7 @@ def trained(sarl, tmp_path):
     return sarl.train(flags, "--base_path", tmp_path / "base", "--data_dir", pictures), pictures
 
 
+@pytest.mark.slow
 def test_predictions_need_no_dataset_and_agree_with_the_evaluation(sarl, trained, tmp_path):
     outcome, pictures = trained
     shutil.move(pictures / "test", tmp_path / "new")
@@ -43,6 +44,7 @@ def test_predictions_need_no_dataset_and_agree_with_the_evaluation(sarl, trained
         assert refused.status == 2 and name in refused.err
 
 
+@pytest.mark.slow
 def test_evaluate_follows_moved_data_and_refuses_other_classes(sarl, trained, tmp_path, small_data):
     outcome, pictures = trained
     moved = pictures.rename(tmp_path / "moved")

@@ -16,6 +16,8 @@ from torch.testing import assert_close
 from backbone.ResNet18 import resnet18
 from benchmarks import features, timing
 
+pytestmark = pytest.mark.slow
+
 NAMED = "test_resnet.r160_in1k"
 
 
@@ -44,7 +46,6 @@ def test_features_are_those_of_pil_and_plain_timm(sarl, tmp_path, kind, flags, c
         assert_close(model.features(inputs), plain(expected), rtol=0, atol=0.01)
 
 
-@pytest.mark.slow
 def test_a_name_and_a_file_with_the_same_weights_are_one_run(sarl, hub, tmp_path):  # noqa: F811
     model = random_model(NAMED, num_classes=1000)
     flags = f"--model sgd --backbone timm/{NAMED} --image_size 16 --stop_after 1"
@@ -61,7 +62,6 @@ def test_a_name_and_a_file_with_the_same_weights_are_one_run(sarl, hub, tmp_path
     assert sarl.train(flags, "--loadcheck", file).folder != first.folder
 
 
-@pytest.mark.slow
 def test_any_backbone_takes_a_safetensors_file_and_stays_frozen(sarl, tmp_path):
     weights = resnet18(10, 2).state_dict()
     save_file(weights, tmp_path / "net.safetensors")
@@ -70,7 +70,6 @@ def test_any_backbone_takes_a_safetensors_file_and_stays_frozen(sarl, tmp_path):
     assert same == {key: not key.startswith(("layer4", "classifier")) for key in weights}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["agem", "la_maml", "gdumb --n_epochs 2", "clser --stable_model_update_freq 1"])
 def test_methods_that_write_weights_themselves_leave_frozen_layers_alone(sarl, tmp_path, method):
     plain = write_model(tmp_path / "model", "resnet").state_dict()
@@ -83,7 +82,6 @@ def test_methods_that_write_weights_themselves_leave_frozen_layers_alone(sarl, t
         assert {key.partition(".")[0] for key in values if not values[key].equal(plain[key])} == {"layer4"}
 
 
-@pytest.mark.slow
 def test_sarl_resumes_with_its_teacher_and_without_the_frozen_layers(sarl, tmp_path):
     plain = write_model(tmp_path / "model", "vit")
     flags = "--model sarl --n_epochs 2 --warmup_epochs 0 --freeze blocks.0 --backbone", tmp_path / "model"
@@ -100,7 +98,6 @@ def test_sarl_resumes_with_its_teacher_and_without_the_frozen_layers(sarl, tmp_p
     assert "are not those that this run started from" in sarl("evaluate", straight.folder).err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("side", "stored"), [(12, 12), (70, 50)])
 def test_photos_are_stored_no_larger_than_needed_and_predicted_as_they_are_scored(sarl, tmp_path, side, stored):
     write_model(tmp_path / "model", "vit")
@@ -133,7 +130,6 @@ class Sized(MammothBackbone):
 """
 
 
-@pytest.mark.slow
 def test_a_plugin_with_an_image_size_sees_that_size_everywhere(sarl, tmp_path, small_data):
     (tmp_path / "plugins").mkdir()
     (tmp_path / "plugins" / "sized.py").write_text(SIZED)
@@ -182,7 +178,6 @@ def test_without_timm_the_extra_is_named(sarl, monkeypatch):
     assert "pip install timm" in sarl.refused(f"--model sgd --backbone timm/{NAMED}")
 
 
-@pytest.mark.slow
 def test_the_benchmark_prints_its_table(monkeypatch, capsys, hub):  # noqa: F811
     hub(NAMED, random_model(NAMED, num_classes=1000))
     monkeypatch.setattr(timing, "MIN_ROUNDS", 1)
@@ -190,7 +185,6 @@ def test_the_benchmark_prints_its_table(monkeypatch, capsys, hub):  # noqa: F811
     assert {"plain timm, batch 64", "first pass"} <= {row[0] for row in table_rows(capsys.readouterr().out)}
 
 
-@pytest.mark.slow
 def test_a_frozen_model_learns_more_classes_as_if_they_had_been_there(sarl, small_data, tmp_path):
     write_model(tmp_path / "model", "vit")
     flags = "--model slda --dataset seq-folder --n_tasks 1 --backbone", tmp_path / "model", "--data_dir"

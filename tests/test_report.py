@@ -55,6 +55,7 @@ def test_duplicates_count_once_and_a_disagreement_is_named(tmp_path, capsys):
     assert f"{other} does not" in " ".join(report_text(capsys, tmp_path).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "sign"),
     [
@@ -291,6 +292,7 @@ def test_the_papers_figure_stands_only_beside_its_own_settings(tmp_path, capsys,
     assert ("† suspect" in text) == (model == "er_ace")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "figure"),
     [

@@ -28,6 +28,7 @@ def results(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "start"), [("txt", "<script>"), ("md", "###"), ("TEX", "%"), ("csv", "model,")])
 def test_the_output_ending_gives_the_format(results, tmp_path, capsys, ending, start):
     path = tmp_path / "new" / f"report.{ending}"

@@ -107,6 +107,7 @@ def test_the_page_has_spanning_headings_and_bold(results, capsys, monkeypatch):
     assert [cell.text[:2] for cell in table.iter("strong")] == ["60", "75", "50", "70"]
 
 
+@pytest.mark.slow
 def test_no_layout_averages_or_loses_a_row(tmp_path, capsys):
     rng = random.Random(0)
     choices = {"dataset": ["seq-cifar10", "other"], "buffer_size": [200, 5], "lr": [0.03, 1], "n_tasks": [5, 2]}

@@ -15,6 +15,8 @@ from runs import assert_same_run
 
 from models.er import Er
 
+pytestmark = pytest.mark.slow
+
 FLAGS = "--model er --n_epochs 2 --buffer_size 12 --optimizer adam --lr 0.001"
 
 

@@ -41,6 +41,7 @@ def literal_semantic_loss(a, labels, prototypes, similar):
     return loss
 
 
+@pytest.mark.slow
 def test_losses_and_gradients_match_literal_formulas(sarl):
     """Random batches have absent classes, single classes, recurring old classes and empty denominators."""
     model = sarl.build(SMALL, FLAGS)
@@ -102,6 +103,7 @@ def test_each_weight_scales_its_own_term_and_changes_the_update(sarl):
 REPLAY = {"stream", "replay", "replay_logits", "prototype"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "first_task", "warm_up"),
     [
@@ -156,6 +158,7 @@ def test_online_sets_are_formed_when_a_class_first_appears_and_then_stay(sarl):
     assert model.task_report()["similar_classes"] == {"bird": ["airplane"], "cat": [], "deer": ["airplane", "bird"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["sarl --n_epochs 2 --warmup_epochs 1", "sarl_online --warmup_iters 2"])
 def test_a_warm_up_that_never_ends_is_reported(sarl, flags):
     assert (

@@ -74,6 +74,7 @@ def test_distillation_needs_the_average(sarl):
     assert "give --average_weights" in sarl.refused("--model sarl_plus --kd_weight 1 --average_weights 0")
 
 
+@pytest.mark.slow
 def test_er_mkd_matches_its_algorithm_across_a_task_boundary(sarl):
     model = sarl.build(SMALL, "--model er_mkd")
     student, teacher, buffer = copy.deepcopy(model.net), copy.deepcopy(model.net), copy.deepcopy(model.buffer)

@@ -98,6 +98,7 @@ def test_equal_scenarios_share_a_run_id(plan, tmp_path):
     assert len(plain) == len(ordered) == 1 and len(plain | ordered | ids("--task_sizes 6 2 2")) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -23,6 +23,8 @@ from utils.experiments.sweep import local
 from utils.experiments.sweep.liveness import is_locked
 from utils.experiments.sweep.worker import begin_log
 
+pytestmark = pytest.mark.slow
+
 DIVERGES = "1e30"
 OWN_METHOD = """
 from models.utils.continual_model import ContinualModel

@@ -35,6 +35,7 @@ def refusal(sarl, *parts):
     return outcome.err.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_flags_go_to_the_methods_that_have_them_and_identical_runs_count_once(sarl):
     command = f"--model sgd derpp {DIGITS} --buffer_size 10 20 --seed 0 0 --grid alpha=0.1,1e-1,0.3"
     assert planned(sarl, command, flags="model buffer_size alpha seed") == [
@@ -43,6 +44,7 @@ def test_flags_go_to_the_methods_that_have_them_and_identical_runs_count_once(sa
     ]
 
 
+@pytest.mark.slow
 def test_flags_with_several_values_pass_through_and_can_be_gridded(sarl):
     command = f"--model er sarl {DIGITS} --n-epochs 50 --lr_steps 35 45 --grid kw=0.5,0.6 0.7 0.8 0.9"
     assert planned(sarl, command, flags="model lr_steps kw") == [
@@ -54,6 +56,7 @@ def test_flags_with_several_values_pass_through_and_can_be_gridded(sarl):
     assert planned(sarl, command, flags="lr_steps lr") == [([3, 4], 0.5), ([5], 0.5), ([], 0.5)]
 
 
+@pytest.mark.slow
 def test_a_file_gives_the_runs_of_the_same_flags(sarl, tmp_path):
     path = tmp_path / "my sweep.yaml"
     text = "# mine\nmodel: [er, sarl]\ndataset: seq-digits\nseed: [1, 2]\nlr-steps: [3, 4]\ngrid:\n  lr: [1e-2, 0.1]\n"
@@ -64,6 +67,7 @@ def test_a_file_gives_the_runs_of_the_same_flags(sarl, tmp_path):
     assert len(lines(sarl, path)) == 8
 
 
+@pytest.mark.slow
 def test_typed_flags_narrow_a_file_and_replace_its_values(sarl, tmp_path):
     path = tmp_path / "sweep.yaml"
     path.write_text(
@@ -82,6 +86,7 @@ def test_typed_flags_narrow_a_file_and_replace_its_values(sarl, tmp_path):
     assert planned(sarl, command, flags="buffer_size seed n_epochs") == [(200, 1, 7), (500, 1, 7)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags, message",
     [
@@ -150,6 +155,7 @@ def test_an_unknown_file_gets_a_suggestion(sarl):
     assert "did you mean paper/table1?" in refusal(sarl, "paper/table_1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in shipped_names() if not name.startswith("paper/")])
 def test_a_shipped_sweep_is_valid(sarl, name):
     assert lines(sarl, name)

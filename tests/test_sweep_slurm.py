@@ -14,7 +14,7 @@ from sweeps import folders, in_training, log, outcome
 
 from utils.experiments.sweep import liveness, slurm
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 NAME = "=a <b> & 'c' \"d\" #e $(f)"
 EPOCHS = {"er": 40, "sgd": 1, "sarl": 1}  # er runs long enough to be interrupted

@@ -144,6 +144,7 @@ def test_logit_adjustment_counts_the_labels_of_all_of_a_steps_losses(sarl):
     assert loss.prior[:5].tolist() == pytest.approx([0.1, 0.05, 0, 0.05, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ncm", "lda", "mix"])
 def test_readouts_match_their_formulas(sarl, float64, kind):
     model = sarl.build(SMALL, "--model er --buffer_size 20 --stop_after 3 --readout", kind)
@@ -214,6 +215,7 @@ def test_evaluate_tries_another_readout(sarl):
     assert outcome.status == 2 and "--model sgd cannot take --readout lda" in outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "switch"),
     [
@@ -230,6 +232,7 @@ def test_a_method_refuses_by_name_what_it_cannot_take(sarl, model, switch):
     assert f"--model {model} cannot take {switch.split()[0]}" in sarl.refused("--model", model, switch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("switch", "hook"),
     [
@@ -250,6 +253,7 @@ def test_a_methods_own_flag_of_the_same_name_is_no_switch(sarl, monkeypatch):
     assert sarl.build(SMALL, own(monkeypatch, get_parser=staticmethod(get_parser))).loss is F.cross_entropy
 
 
+@pytest.mark.slow
 def test_augment_is_still_recorded_as_true_or_false(sarl):
     values = [sarl.build(SMALL, "--model er --augment", level).args.augment for level in ("", "0", "1", "strong")]
     assert json.dumps(values) == '[true, false, true, "strong"]'

@@ -26,6 +26,7 @@ def full_size_gcil(monkeypatch):
     monkeypatch.setattr(GCILCIFAR100, "load", lambda _: Source(split, test, list(map(str, range(100))), "0" * 16, True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("weights", "flags"), [("unif", "--model sgd"), ("longtail", "--model er --seed 7")])
 def test_gcil_stream_is_the_original_samplers(sarl, full_size_gcil, weights, flags):
     command = f"--dataset gcil-cifar100 --weight_dist {weights} --stop_after 20 --joint --debug_mode"
@@ -82,6 +83,7 @@ def test_raw_images_are_the_stored_ones_and_inputs_are_normalised_once(sarl):
     assert {(image.tobytes(), int(label)) for image, label in zip(pixels, labels, strict=True)} == stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "steps"),
     [
@@ -100,6 +102,7 @@ def test_steps_depend_on_task_and_batch_size_alone(sarl, flags, steps):
     assert [epoch["steps"] for epoch in result["epochs"]] == [steps, steps]
 
 
+@pytest.mark.slow
 def test_classes_that_do_not_divide_are_all_used(sarl):
     result = sarl.train("--model sgd --backbone mnistmlp --n_tasks 3 --stop_after 3").result
     assert ["".join(task) for task in result["tasks"]] == ["0123", "456", "789"]

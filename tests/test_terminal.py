@@ -17,6 +17,7 @@ def test_the_first_line_needs_no_torch():
     assert done.stdout == "Loading PyTorch for sarl on seq-digits ...\n" and "import of torch halted" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_prints_what_was_given_or_preset_and_a_dry_run_everything(sarl):
     run = sarl.train("--model derpp --alpha 0.25 --stop_after 1 --fast 0")
     heading = run.out.partition("After 1 task")[0]
@@ -29,6 +30,7 @@ def test_a_run_prints_what_was_given_or_preset_and_a_dry_run_everything(sarl):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closed_at", ["the start", "the first step"])
 def test_a_closed_pipe_is_no_failure(sarl, monkeypatch, closed_at):
     reader, writer = os.pipe()
@@ -63,6 +65,7 @@ def test_domain_il_is_called_by_its_name(capsys):
     assert labels == [["Domain-IL", "accuracy"], ["Average", "incremental"], ["Average", "anytime"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", ["80", "120"])
 def test_list_is_short_and_a_name_gives_the_detail(sarl, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", width)

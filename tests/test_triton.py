@@ -45,6 +45,7 @@ def compiled(program, *arguments, grid, warmup, **options):
     return triton.compile(source, target=GPUTarget("cuda", 90, 32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("channels", "selection", "dtype", "training", "launches"),
     [
@@ -75,6 +76,7 @@ def kernels(monkeypatch):
     return triton_kernels.TritonKernels(torch.device("cpu"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("relu", [True, False])
 @pytest.mark.parametrize(("channels", "k"), [(1, 1), (20, 20), (64, 19), (130, 117)])
@@ -82,6 +84,7 @@ def test_values_and_gradients_equal_the_plain_path(kernels, channels, k, relu, d
     assert_plain_result(kernels, awkward_maps(channels, dtype), k, relu)
 
 
+@pytest.mark.slow
 def test_nan_stays_in_the_fused_kernel_too(kernels, few_programs):
     assert_nan_stays(kernels)
 
@@ -111,6 +114,7 @@ def test_pixels_with_few_positive_values_need_no_search(kernels):
     assert_plain_result(kernels, x, 58, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("relu", [True, False])
 def test_a_row_may_be_longer_than_a_program_holds(kernels, relu):
     assert_plain_result(kernels, torch.randn(1, 2 * triton_kernels.TILE + 5).bfloat16(), 900 if relu else 4000, relu)
@@ -133,15 +137,18 @@ def few_programs(monkeypatch):
     monkeypatch.setattr(triton_norm, "TOTAL_CHANNELS", 32)
 
 
+@pytest.mark.slow
 @normalisation_cases
 def test_normalisation(kernels, few_programs, training, activation, shape, segments, summed):
     assert_plain_normalisation(kernels, training, activation, shape, segments, summed)
 
 
+@pytest.mark.slow
 def test_bfloat16_normalisation_selects_among_rounded_values(kernels, few_programs):
     assert_selects_among_rounded_values(kernels, 13)
 
 
+@pytest.mark.slow
 def test_variance_survives_a_large_mean(kernels):
     assert_variance_survives_a_large_mean(kernels)
 
@@ -162,6 +169,7 @@ def test_a_gpu_gets_these_kernels():
     assert isinstance(load_kernels(torch.device("cuda")), triton_kernels.TritonKernels)
 
 
+@pytest.mark.slow
 def test_they_pass_the_check_at_their_first_use(kernels, few_programs, monkeypatch):
     monkeypatch.setattr(acceleration, "load_kernels", lambda _: kernels)
     with acceleration.accelerated(torch.device("cpu"), "fp32", fast=True) as path:

@@ -89,6 +89,7 @@ def test_images_are_resized_before_the_crop_and_stored_as_they_are(sarl, narrow)
     assert_close(model.eval()(normalise(raw)), model(normalise(large)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["vit_small", "vit_small_kwta"])
 @pytest.mark.parametrize("method", ["sarl", "er", "derpp", "vrmcl"])
 def test_methods_train_it(sarl, narrow, method, backbone):

@@ -12,6 +12,8 @@ from runs import assert_same_run
 
 from utils.engine.display import Progress
 
+pytestmark = pytest.mark.slow
+
 FLAGS = "--model derpp --fast 0 --wandb_project p --wandb_entity team --wandb_name mine"
 BLOCK = 2**15
 
@@ -47,7 +49,6 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-@pytest.mark.slow
 def test_a_resumed_run_continues_the_same_wandb_run(sarl, monkeypatch, offline):
     with monkeypatch.context() as patch:
         patch.setattr(Progress, "end_epoch", lambda *_: signal.raise_signal(signal.SIGTERM))
