@@ -14,6 +14,7 @@ from filelock import FileLock
 from runs import assert_same_run
 
 from models.er import Er
+from utils.engine.record import Record
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +42,25 @@ def test_a_signal_saves_within_the_epoch(sarl, monkeypatch, number):
     assert len(torch.load(folder / "checkpoint.pt", weights_only=True)["position"]["losses"]) == 1
     assert "within task 2" in sarl("evaluate", folder).err
     assert_same_run(sarl.train(FLAGS), sarl.train(FLAGS, results="straight"))
+
+
+def test_many_short_tasks_are_saved_by_the_clock_and_at_a_signal(sarl, monkeypatch):
+    flags = "--dataset seq-cifar100 --n_tasks 50 --backbone mnistmlp --batch_size 1 --n_epochs 1 --checkpoint_every 1e6"
+    saved, save = [], Record.save
+    monkeypatch.setattr(Record, "save", lambda self, position: saved.append(position.task) or save(self, position))
+
+    def train(more, results):
+        saved.clear()
+        return sarl.train(FLAGS, flags, more, results=results)
+
+    assert train("--stop_after 20", "few") and saved == [*range(1, 21)]
+    straight = train("--stop_after 21", "many")
+    assert saved == [21] and straight.result["cost"]["buffer_bytes"] > 0
+    assert train("--stop_after 21 --checkpoint_every 0", "always") and set(saved) == set(range(22))
+    stop_early(sarl, monkeypatch, flags, "--stop_after 21")
+    resumed = train("--stop_after 21", "results")
+    assert "Resuming from" in resumed.err
+    assert_same_run(straight, resumed)
 
 
 def test_a_finished_run_is_repeated_only_on_request(sarl):

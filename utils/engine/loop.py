@@ -26,6 +26,7 @@ from utils.engine.steps import steps_for_epoch
 from utils.errors import Refusal
 
 DEBUG_STEPS = 5
+FEW_TASKS = 20  # with more, a task's end is saved only as often as an epoch's
 
 
 class Loop:
@@ -59,16 +60,18 @@ class Loop:
             position.begun = True
         while position.epoch < model.epochs_in_task(position.task):
             self._train_epoch()
-            if self.stop.signal or time.monotonic() - record.last_saved >= self.args.checkpoint_every:
+            if self._save_is_due():
                 self._save()
 
         self._hook(model.meta_end_task, dataset)
         scores = self._score()
         record.add_task(scores, sparsity_after_task(model, dataset, len(scores.class_il) - 1), model.task_report())
-        self.result["cost"] |= cost.memory(model)
         self._hook(model.meta_end_eval, dataset, (scores.class_il, scores.task_il))
         self.position = Position(position.task + 1)
-        self._save(*self._kept_checkpoints(position.task))
+        tasks, kept = len(dataset.stages), self._kept_checkpoints(position.task)
+        if tasks <= FEW_TASKS or self.position.task == tasks or kept or self._save_is_due():
+            self.result["cost"] |= cost.memory(model)
+            self._save(*kept)
 
     def _train_epoch(self) -> None:
         model, position, args = self.model, self.position, self.args
@@ -129,6 +132,9 @@ class Loop:
         self.progress.say(prefix + accuracy_line(scores.class_il, scores.task_il, self.dataset.domain_il))
         self.board.add_scores(len(self.result["epochs"]), scores)
         return scores
+
+    def _save_is_due(self) -> bool:
+        return bool(self.stop.signal) or time.monotonic() - self.record.last_saved >= self.args.checkpoint_every
 
     def _save(self, *copies: Path) -> None:
         self.record.save(self.position, *copies)
