@@ -59,7 +59,7 @@ def test_many_short_tasks_are_saved_by_the_clock_and_at_a_signal(sarl, monkeypat
     assert train("--stop_after 21 --checkpoint_every 0", "always") and set(saved) == set(range(22))
     stop_early(sarl, monkeypatch, flags, "--stop_after 21")
     resumed = train("--stop_after 21", "results")
-    assert "Resuming from" in resumed.err
+    assert "Resuming from" in resumed.out
     assert_same_run(straight, resumed)
 
 
