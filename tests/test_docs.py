@@ -2,6 +2,7 @@
 
 import json
 import re
+from statistics import mean, stdev
 
 import pytest
 from result_fixtures import table_rows
@@ -51,3 +52,16 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
     assert reported(ROOT / page)
     for command, table in reported(ROOT / page):
         assert table_rows(sarl(command).out) == table_rows(table)
+
+
+def test_the_mnist_table_is_what_the_kept_results_give():
+    page = (ROOT / "docs/mnist.md").read_text().replace("−", "-")
+    rows = re.findall(r"\| `(\w+-mnist)` \| (\d+) \| ([\w+]+) \| (.*?) \| (\S+) ± \S+ \| (\S+) \|", page)
+    assert len(rows) == 18
+    for dataset, buffer, method, ours, published, difference in rows:
+        folder = ROOT / "docs/results/mnist" / dataset / method.lower().replace("+", "p")
+        results = [json.loads(path.read_text()) for path in folder.glob(f"buffer{buffer}-*/result.json")]
+        assert sorted(result["config"]["seed"] for result in results) == [0, 1, 2, 3, 4]
+        finals = [mean(result["class_il"][-1]) for result in results]
+        assert ours == f"{mean(finals):.2f} ± {stdev(finals):.2f}"
+        assert difference == f"{mean(finals) - float(published):+.2f}"
