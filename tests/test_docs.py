@@ -56,12 +56,13 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
 
 def test_the_mnist_table_is_what_the_kept_results_give():
     page = (ROOT / "docs/mnist.md").read_text().replace("−", "-")
-    rows = re.findall(r"\| `(\w+-mnist)` \| (\d+) \| ([\w+]+) \| (.*?) \| (\S+) ± \S+ \| (\S+) \|", page)
+    rows = [row for row in table_rows(page) if row[0].endswith("-mnist`") and row[1].isdigit()]
     assert len(rows) == 18
     for dataset, buffer, method, ours, published, difference in rows:
-        folder = ROOT / "docs/results/mnist" / dataset / method.lower().replace("+", "p")
+        folder = ROOT / "docs/results/mnist" / dataset.strip("`") / method.lower().replace("+", "p")
         results = [json.loads(path.read_text()) for path in folder.glob(f"buffer{buffer}-*/result.json")]
         assert sorted(result["config"]["seed"] for result in results) == [0, 1, 2, 3, 4]
         finals = [mean(result["class_il"][-1]) for result in results]
         assert ours == f"{mean(finals):.2f} ± {stdev(finals):.2f}"
-        assert difference == f"{mean(finals) - float(published):+.2f}"
+        published_mean, _ = published.split(" ± ")
+        assert difference == f"{mean(finals) - float(published_mean):+.2f}"
