@@ -9,7 +9,7 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from backbone.adapter import Adapted
+from backbone.inference import streamlined
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Split
 from datasets.utils.transforms import DeNormalize
@@ -81,7 +82,11 @@ def cache_features(net: Any, dataset: ContinualDataset, training: bool = True) -
     if missing := list({chunk.path: chunk for chunk in chunks if found[chunk.path] is None}.values()):
         require_writable(folder)
         total = sum(len(chunk.rows) for chunk in chunks)
-        with _progress(dataset.args, total, total - sum(len(chunk.rows) for chunk in missing)) as bar, evaluating(net):
+        with (
+            _progress(dataset.args, total, total - sum(len(chunk.rows) for chunk in missing)) as bar,
+            evaluating(net),
+            streamlined(net.body) if dataset.args.fast else nullcontext(),
+        ):
             for timeout in (0, -1):  # first take what no other run is working on, then wait for the rest
                 for chunk in [chunk for chunk in missing if found[chunk.path] is None]:
                     with suppress(Timeout), FileLock(chunk.path.with_suffix(".lock"), timeout):
