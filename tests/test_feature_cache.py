@@ -1,6 +1,7 @@
 """A frozen net sees each image once."""
 
 import threading
+import time
 
 import pytest
 import torch
@@ -71,10 +72,10 @@ def test_a_run_leaves_to_another_what_that_is_working_on(sarl, flags, passed, tm
     model = sarl.build("--model slda", *flags)
     cache_features(model.net, model.dataset)
     theirs, *others = sorted((tmp_path / "cache").rglob("*.safetensors"), key=lambda file: -file.stat().st_size)
-    content, lock = theirs.read_bytes(), FileLock(theirs.with_suffix(".lock"), thread_local=False)
+    content = theirs.read_bytes()
     for file in (theirs, *others):
         file.unlink()
-    meanwhile, rest_done, extract = [], threading.Event(), Adapted.extract
+    meanwhile, locked, rest_done, extract = [], threading.Event(), threading.Event(), Adapted.extract
 
     def watched(net, x):
         features = extract(net, x)
@@ -83,13 +84,15 @@ def test_a_run_leaves_to_another_what_that_is_working_on(sarl, flags, passed, tm
         return features
 
     def other_run():
-        meanwhile.append(rest_done.wait(30))
-        theirs.write_bytes(content)
-        lock.release()
+        with FileLock(theirs.with_suffix(".lock")):  # in a thread of its own: filelock lets none wait for itself
+            locked.set()
+            meanwhile.append(rest_done.wait(30))
+            time.sleep(0.3)  # so that this run has to wait
+            theirs.write_bytes(content)
 
     monkeypatch.setattr(Adapted, "extract", watched)
-    lock.acquire()
     (thread := threading.Thread(target=other_run)).start()
+    assert locked.wait(30)
     cache_features(model.net, model.dataset)
     thread.join()
     assert meanwhile == [True] and sum(passed) == 2 * IMAGES - 8 and len(model.net.cache.features) == IMAGES
