@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -47,7 +48,7 @@ def _suits_onednn(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
-def _norm_before_last_mlp(body: nn.Module) -> nn.Module | None:
+def _norm_before_last_mlp(body: Any) -> nn.Module | None:
     """Of timm's plain vision transformer, if its features are the class token."""
     if not _is_timms(body, "VisionTransformer") or body.global_pool != "token" or not len(blocks := body.blocks):
         return None
