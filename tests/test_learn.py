@@ -57,6 +57,12 @@ def test_sarl_learns_new_classes_and_keeps_the_old_ones_which_sgd_forgets(sarl, 
     assert api.load(outcome.folder).classes == ["blue", "green", "grey", "red", "black", "yellow"]
 
 
+def test_the_balanced_readout_takes_in_the_added_task(trained, tmp_path):
+    net = api.load(trained("er", readout="balanced").path)
+    run = net.learn(folder(tmp_path / "new", "yellow", "black"), n_epochs=30)
+    assert run.class_il[-1] == [100, 100, 100]
+
+
 def test_it_needs_no_old_data_and_a_known_name_is_the_same_class(trained, tmp_path, capsys):
     net = api.load(trained("er"))
     shutil.rmtree(tmp_path / "old")

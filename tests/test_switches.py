@@ -14,6 +14,7 @@ import models
 from datasets.utils.views import Recipe, StrongAugmentation, distort
 from models.er import Er
 from models.utils.muon import Muon, hidden_weights
+from models.utils.readout import BalancedHead, rotations
 
 ALL = "--optimizer muon --average_weights 0.9 --readout mix --logit_adjustment --augment strong"
 SMALL = "--backbone small --batch_size 3 --buffer_size 6"
@@ -165,6 +166,39 @@ def test_readouts_match_their_formulas(sarl, float64, kind):
     assert model.eval()(x).equal(net(x)), "within a task, the fitted read-out lacks the new classes"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["--task_sizes 3 1 4 2", "--task_sizes 3 1 4 2 --average_weights 0.9"])
+def test_the_balanced_readout_gives_each_task_its_share_of_the_rotated_buffer(sarl, float64, flags):
+    model = sarl.build(SMALL, "--model er --buffer_size 20 --stop_after 3 --readout balanced", flags)
+    for _ in range(3):
+        train_task(model)
+    images, _ = model.eval().buffer.get_all_data(model.transform.normalize)
+    turned = torch.cat([view.rot90(k, (2, 3)) for view in (images, images.flip(3)) for k in (1, 2, 3)])
+    sizes, plain = [3, 1, 4, 2], model.scored_net()(turned)
+
+    def shares(logits):
+        return [part.sum().item() for part in logits.softmax(1).mean(0).split(sizes)]
+
+    assert shares(model(turned)) == pytest.approx([3 / 8, 1 / 8, 4 / 8, 0])
+    assert shares(plain) != pytest.approx([3 / 8, 1 / 8, 4 / 8, 0], abs=0.01)
+    for offsets in (model(turned) - plain).split(sizes, 1)[:3]:
+        torch.testing.assert_close(offsets, offsets[0, 0].expand_as(offsets))
+
+
+@pytest.mark.parametrize("bias", [2.0, 200.0])
+def test_the_balanced_head_takes_a_planted_bias_away_and_puts_a_recurring_class_in_its_last_task(bias):
+    fair = torch.randn(50, 6, generator=torch.Generator().manual_seed(0))
+    fair = torch.cat([fair.roll(shift, 1) for shift in range(6)])  # every class has the same logits
+    biased = fair + bias * torch.tensor([0, 1, 0, 0.5, 1, 1])
+    head = BalancedHead([[0, 1, 2], [4], [3], [1, 4, 5]], biased)
+    torch.testing.assert_close(head(biased, None).softmax(1), fair.softmax(1), atol=1e-4, rtol=0)
+
+
+def test_rotations_keep_the_shape_of_images_that_are_not_square():
+    images = torch.arange(6.0).view(1, 1, 2, 3)
+    assert [view.flatten().tolist() for view in rotations(images)] == [[5, 4, 3, 2, 1, 0]]
+
+
 def test_strong_augmentation_is_the_recipe_of_the_views_with_draws_made_in_advance():
     torch.manual_seed(0)
     strong, images, made = StrongAugmentation(flip=True), torch.rand(40, 3, 8, 8), []
@@ -205,14 +239,15 @@ def test_all_switches_resume_exactly_and_replay_from_a_graph(sarl, monkeypatch):
 
 
 @pytest.mark.slow
-def test_evaluate_tries_another_readout(sarl):
-    flags = SMALL, "--model er --buffer_size 20 --average_weights 0.9 --lr 0.001"
-    runs = {kind: sarl.train(*flags, "--readout", kind) for kind in ("linear", "lda")}
-    assert runs["linear"].result["class_il"] != runs["lda"].result["class_il"]
-    for kind, other in (("linear", "lda"), ("lda", "linear")):
+@pytest.mark.parametrize("fitted", ["lda", "balanced"])
+def test_evaluate_tries_another_readout(sarl, fitted):
+    flags = "--model er --dataset seq-digits --backbone mnistmlp --buffer_size 20 --average_weights 0.9", "--lr 0.1"
+    runs = {kind: sarl.train(*flags, "--readout", kind) for kind in ("linear", fitted)}
+    assert runs["linear"].result["class_il"] != runs[fitted].result["class_il"]
+    for kind, other in (("linear", fitted), (fitted, "linear")):
         assert sarl("evaluate", runs[other].folder, "--readout", kind).out == sarl("evaluate", runs[kind].folder).out
-    outcome = sarl("evaluate", sarl.train(SMALL, "--model sgd").folder, "--readout lda")
-    assert outcome.status == 2 and "--model sgd cannot take --readout lda" in outcome.err
+    outcome = sarl("evaluate", sarl.train(SMALL, "--model sgd").folder, "--readout", fitted)
+    assert outcome.status == 2 and f"--model sgd cannot take --readout {fitted}" in outcome.err
 
 
 @pytest.mark.slow

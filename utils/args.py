@@ -11,7 +11,7 @@ __all__ = ["ArgumentParser", "add_experiment_args", "add_management_args", "add_
 MAX_BUFFER_SIZE = 10_000_000
 MAX_EPOCHS = 100_000
 PROTOCOLS = ["paper", "mammoth", "online"]
-READOUTS = ["linear", "ncm", "lda", "mix"]
+READOUTS = ["linear", "ncm", "lda", "mix", "balanced"]
 SWITCH: dict = {"type": kind.boolean, "nargs": "?", "const": True, "metavar": "0|1"}
 # A method, dataset or backbone that declares one of these gives it its own meaning, and the feature stays off.
 OPTIONAL_FEATURES = (

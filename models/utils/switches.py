@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from models.utils.logit_adjustment import AdjustedLoss
 from models.utils.moving_average import WeightAverage
 from models.utils.muon import Muon
-from models.utils.readout import Readout
+from models.utils.readout import BalancedHead, Readout, rotations
 from models.utils.training import evaluating
 from utils.args import feature
 from utils.errors import Refusal
+from utils.layout import laid_out
 
 IMAGES_PER_PASS = 256  # over the buffer
 CHECKED_STEP = 2  # by this step of a task, a method has shown whether it uses `self.opt` and `self.loss`
@@ -58,7 +59,7 @@ class Switches(nn.Module):
         super().__init__()
         self.on = on = switched_on(model.args)
         self.average: WeightAverage | None = None
-        self.readout: Readout | None = None  # from a task's end until the next step
+        self.readout: Readout | BalancedHead | None = None  # from a task's end until the next step
         self.loss: AdjustedLoss | None = None
         if "average_weights" in on:
             self.average = WeightAverage(model.net, on["average_weights"], model.device)
@@ -99,14 +100,21 @@ class Switches(nn.Module):
     def _fit_readout(self, model: Any, kind: str) -> None:
         if not _stored(model) or getattr(model.buffer, "labels", None) is None:
             raise _refusal(model.args, "readout", kind, "self.buffer holds no labelled images to fit one on")
+        data = model.dataset
+        views = (
+            (view, labels)
+            for images, labels, *_ in _buffer_batches(model)
+            for view in ([images, images.flip(3)] if data.FLIP else [images])
+        )
         with evaluating(model):
             net = model.scored_net()
-            batches = [
-                (net(view, returnt="features"), labels)
-                for images, labels, *_ in _buffer_batches(model)
-                for view in ([images, images.flip(3)] if model.dataset.FLIP else [images])
-            ]
-        self.readout = Readout(kind, model.num_classes, batches)
+            if kind == "balanced":  # the net knows the buffer by heart, but not when it is rotated
+                logits = torch.cat([net(laid_out(turned)) for view, _ in views for turned in rotations(view)])
+                stages, classes = data.stages[: data.c_task + 1], data.layout.task_classes
+                self.readout = BalancedHead([[c for task in stage for c in classes[task]] for stage in stages], logits)
+            else:
+                features = [(net(view, returnt="features"), labels) for view, labels in views]
+                self.readout = Readout(kind, model.num_classes, features)
 
     def _check_use(self, model: Any) -> None:
         if self.loss and not self.loss.used:
