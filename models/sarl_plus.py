@@ -17,12 +17,12 @@ TEMPERATURE = 4
 
 
 class SarlPlus(Sarl):
-    """SARL with Muon, averaged weights, logit adjustment and a read-out fitted on the buffer. Ours, not the paper's.
+    """SARL with Muon, logit adjustment and a read-out fitted on the buffer. Ours, not the paper's.
 
     Cost: one pass over stream and replay; one without gradient for each of `--beta` and `--kd_weight` that is above 0.
-    The averaged net is a second net, and the teacher of `--beta` a third.
+    The averaged net of `--average_weights` and the teacher of `--beta` are one more net each.
 
-    Scored: the averaged net, through `--readout`.
+    Scored: the net, or under the online protocol its average, through `--readout`.
 
     Verified: with its switches off and SARL's settings, it reaches the weights of sarl in float64.
 

@@ -14,7 +14,8 @@ class SimpleCil(FrozenFeatureModel):
 
     Cost: one pass over each image, without gradient; one mean per class.
 
-    Verified: against a literal formula. Its published accuracy has not been reproduced yet (docs/pretrained.md).
+    Verified: against a literal formula. Of its published accuracies, only the first task's has been reproduced
+    (docs/pretrained.md).
     """
 
     NAME = "simplecil"

@@ -46,7 +46,7 @@ def reported(page):
     return re.findall(r"python main\.py (report docs/results/.*)\n+((?:\|.*\n)+)", page.read_text())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md", "docs/sarl_plus.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md", "docs/sarl_plus.md", "docs/pretrained.md"])
 def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch, page):
     monkeypatch.chdir(ROOT)
     assert reported(ROOT / page)
