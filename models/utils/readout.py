@@ -46,6 +46,7 @@ class BalancedHead(nn.Module):
     """
 
     offsets: Tensor
+    known: Tensor
 
     def __init__(self, tasks: Sequence[Sequence[int]], logits: Tensor) -> None:
         """Fit it to the logits of such images. A class belongs to the last of the `tasks` that has it."""
@@ -60,12 +61,13 @@ class BalancedHead(nn.Module):
             shifts -= excess
             if excess.abs().max() < BALANCED_WITHIN:
                 break
-        self.register_buffer("offsets", torch.full_like(logits[0], -torch.inf))
+        self.register_buffer("offsets", torch.zeros_like(logits[0]))
+        self.register_buffer("known", torch.zeros_like(logits[0], dtype=torch.bool))
         for labels, shift in zip(groups, shifts.tolist(), strict=True):
-            self.offsets[labels] = shift
+            self.offsets[labels], self.known[labels] = shift, True
 
     def forward(self, logits: Tensor, features: Tensor) -> Tensor:
-        return logits + self.offsets
+        return (logits + self.offsets).where(self.known, -torch.inf)
 
 
 def rotations(images: Tensor) -> list[Tensor]:
