@@ -1,7 +1,7 @@
 """Savings for a long pass without gradients, during which no weight changes. They alter only the rounding."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -9,21 +9,33 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from backbone.ops import integer_linear
+
 ROWS = 1024  # the number of input rows that oneDNN lays the weights out for; any other number works too
 
 
 @contextmanager
 def streamlined(body: nn.Module) -> Iterator[None]:
     """Let `body` skip work that is the same for every batch, or that its output does not depend on."""
-    with ExitStack() as undo:
-        for layer in body.modules():
-            if type(layer) is nn.Linear and "forward" not in vars(layer) and _suits_onednn(layer.weight):
-                layer.forward = _PackedLinear(layer)  # type: ignore[method-assign, assignment]
-                undo.callback(delattr, layer, "forward")
+    with _replacing_linear(body, lambda layer: _PackedLinear(layer) if _suits_onednn(layer.weight) else None) as undo:
         if (norm := _norm_before_last_mlp(body)) is not None:
             # The MLP treats each token alone. Its one result is added to all tokens, of which only the first is read.
             undo.enter_context(norm.register_forward_hook(lambda _layer, _inputs, tokens: tokens[:, :1]))
         yield
+
+
+def in_integers(body: nn.Module) -> ExitStack:
+    """A context in which the linear layers of `body` multiply in 16-bit integers. Enter it before `streamlined`."""
+    return _replacing_linear(body, integer_linear)
+
+
+def _replacing_linear(body: nn.Module, make: Callable[[nn.Linear], Callable[[Tensor], Tensor] | None]) -> ExitStack:
+    with ExitStack() as undo:
+        for layer in body.modules():
+            if type(layer) is nn.Linear and "forward" not in vars(layer) and (forward := make(layer)):
+                layer.forward = forward  # type: ignore[method-assign, assignment]
+                undo.callback(delattr, layer, "forward")
+        return undo.pop_all()
 
 
 class _PackedLinear:

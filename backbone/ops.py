@@ -44,6 +44,10 @@ class Kernels(Protocol):
         """`k_winners(x, k, relu)`."""
         return None
 
+    def integer_linear(self, layer: nn.Linear) -> Callable[[Tensor], Tensor] | None:
+        """`integer_linear(layer)`."""
+        return None
+
 
 @dataclasses.dataclass(frozen=True)
 class Execution:
@@ -138,6 +142,25 @@ def _kth_largest(values: Tensor, k: int) -> Tensor:
     if k <= rank_from_below:
         return values.topk(k, sorted=False).values.amin(-1)
     return values.topk(rank_from_below, largest=False, sorted=False).values.amax(-1)
+
+
+def integer_linear(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+    """`layer` with its present weights, for passes without gradients. It rounds them and its input to int16."""
+    if (kernels := _execution.kernels) and (compiled := kernels.integer_linear(layer)):
+        return compiled
+    weight = rounded_rows(layer.weight.detach())
+    return lambda x: F.linear(rounded_rows(x), weight, layer.bias)
+
+
+def rounded_rows(x: Tensor) -> Tensor:
+    """Each row as 16-bit multiples of a step of its own.
+
+    A row of integers is shorter than 2^15.5, so by the Cauchy-Schwarz inequality the product of two fits in 32 bits.
+    """
+    peak = x.abs().amax(-1, keepdim=True).clamp(min=1e-30)
+    room = 46300 - x.shape[-1] ** 0.5 / 2  # rounding may lengthen the row
+    step = peak * ((x / peak).norm(dim=-1, keepdim=True) / room).clamp(min=1 / 32767)
+    return (x / step).round() * step
 
 
 class Activation(nn.Module):

@@ -90,7 +90,8 @@ def add_experiment_args(parser: ArgumentParser) -> None:
     add("--lr_steps", "--lr_milestones", type=kind.non_negative_int, nargs="*", default=[], help="epochs of decay")
     add("--sched_multistep_lr_gamma", type=kind.positive_float, default=0.1, help="the factor at each of --lr_steps")
     add("--scheduler_mode", default="epoch", choices=["epoch", "iter"], help="whether a schedule counts steps instead")
-    add("--precision", default="fp32", choices=["fp32", "bf16", "fp64"], help="bf16 applies to the backbone's trunk")
+    applies = "bf16 applies to the backbone's trunk, and int16 to the linear layers that fill the feature cache"
+    add("--precision", default="fp32", choices=["fp32", "bf16", "fp64", "int16"], help=applies)
 
     add = parser.add_argument_group("switches for any method (docs/sarl_plus.md)").add_argument
     decay = kind.number(float, "a decay from 0 to below 1, such as 0.99", lambda x: 0 <= x < 1)

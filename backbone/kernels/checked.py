@@ -80,6 +80,15 @@ class CheckedKernels(ops.Kernels):
 
         return self._taken(out) if self._passes(("k-WTA", x.shape[1], x.dim(), k, relu), x, trial) else None
 
+    def integer_linear(self, layer: nn.Linear) -> Callable[[Tensor], Tensor] | None:
+        if self.failed or (compiled := self.kernels.integer_linear(layer)) is None:
+            return None
+
+        def trial(draw: Draw) -> dict[str, Tensor]:
+            return {"output": ops.integer_linear(layer)(draw([17, layer.in_features]).detach())}
+
+        return compiled if self._passes(("integer product", layer.weight.shape), layer.weight, trial) else None
+
     def _taken(self, out: Tensor | None) -> Tensor | None:
         if out is not None:
             self.on_use(self.name)

@@ -1,12 +1,14 @@
 """The compiled CPU kernels, for the calls that they take."""
 
 import dataclasses
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from backbone.kernels.convolution import GEOMETRIES, Convolution, saves_work
 from backbone.kernels.eligibility import MAP_TYPES, Eligibility
+from backbone.kernels.integers import IntegerLinear
 from backbone.kernels.library import Library, channels_last
 from backbone.kernels.normalisation import Normalisation, Winners
 from backbone.ops import Kernels, Segments, Selection
@@ -57,6 +59,11 @@ class CpuKernels(Kernels):
         if not (self.fused_norm and (are_rows or ON_CPU.are_maps(x)) and 1 <= k <= x.shape[1]):
             return None
         return Winners.apply(x, k, relu, self.library)
+
+    def integer_linear(self, layer: nn.Linear) -> Callable[[Tensor], Tensor] | None:
+        """Without AVX2 the integers would be slower than PyTorch's floats."""
+        suits = ON_CPU.is_ordinary(layer.weight, (torch.float32,)) and torch.cpu._is_avx2_supported()
+        return IntegerLinear(layer, self.library) if suits else None
 
 
 def _takes_autocast() -> bool:

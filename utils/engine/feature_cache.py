@@ -22,7 +22,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from backbone.adapter import Adapted
-from backbone.inference import streamlined
+from backbone.inference import in_integers, streamlined
 from datasets.utils.continual_dataset import ContinualDataset
 from datasets.utils.source import Split
 from datasets.utils.transforms import DeNormalize
@@ -85,6 +85,7 @@ def cache_features(net: Any, dataset: ContinualDataset, training: bool = True) -
         with (
             _progress(dataset.args, total, total - sum(len(chunk.rows) for chunk in missing)) as bar,
             evaluating(net),
+            in_integers(net.body) if dataset.args.precision == "int16" else nullcontext(),
             streamlined(net.body) if dataset.args.fast else nullcontext(),
         ):
             for timeout in (0, -1):  # first take what no other run is working on, then wait for the rest
