@@ -1,6 +1,6 @@
 """The first pass of a frozen net over a dataset, beside a plain timm loop over the same images.
 
-    python benchmarks/features.py [--backbone timm/resnet18.a1_in1k] [--images 256] [--bf16] [--cpu_time]
+    python benchmarks/features.py [--backbone timm/resnet18.a1_in1k] [--images 256] [--bf16] [--int16] [--cpu_time]
 
 The images have 32 pixels, as in CIFAR. The plain loop is timm's own transform on PIL images, a DataLoader without
 workers and the model in inference mode. Our pass includes hashing the images and writing the cache.
@@ -22,11 +22,11 @@ from torch.utils.data import DataLoader
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from backbone.ops import execution
 from benchmarks import timing
 from benchmarks.synthetic import make_images
 from datasets.seq_cifar10 import SequentialCIFAR10
 from datasets.utils.source import Source, Split, make_source
+from utils.engine.acceleration import accelerated
 from utils.engine.feature_cache import CPU_BATCH, cache_features
 from utils.experiments.building import build_model
 from utils.experiments.configuration import resolve
@@ -69,6 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--device", default="auto", help="cpu, cuda, ... (default: the best one present)")
     add("--seconds", type=non_negative_float, default=60, help="time rounds for this long (default: %(default)s)")
     add("--bf16", action="store_true", help="also time our pass in bfloat16")
+    add("--int16", action="store_true", help="also time our pass in 16-bit integers")
     add("--cpu_time", action="store_true", help="count the process's CPU time, for a machine that has other work")
     parser.set_defaults(steps=1)
     options = timing.parse(parser, argv)
@@ -91,8 +92,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
 
         def first_pass(precision: str) -> None:
-            args.cache_path = tempfile.mkdtemp(dir=folder)
-            with execution(precision=precision):
+            args.cache_path, args.precision = tempfile.mkdtemp(dir=folder), precision
+            with accelerated(options.device, precision, fast=True):
                 cache_features(net, dataset)
 
         contenders = {
@@ -100,6 +101,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"plain timm, batch {CPU_BATCH}": timed(lambda: plain.features(CPU_BATCH)),
             "first pass": timed(lambda: first_pass("fp32")),
             **({"first pass, bfloat16": timed(lambda: first_pass("bf16"))} if options.bf16 else {}),
+            **({"first pass, int16": timed(lambda: first_pass("int16"))} if options.int16 else {}),
             "from the cache": timed(lambda: cache_features(net, dataset)),
         }
         print(f"{options.backbone}; a step is one image.\n")

@@ -175,6 +175,8 @@ def _deterministic_algorithms() -> Iterator[None]:
 def _check_precision(device: torch.device, precision: str) -> None:
     if precision == "fp64" and device.type == "mps":
         raise Refusal("mps has no float64: use --device cpu with --precision fp64")
+    if precision == "int16" and not (device.type == "cpu" and torch.cpu._is_avx2_supported()):
+        notice("only a CPU with AVX2 has kernels for --precision int16, so expect it to be slower than float32")
     if precision != "bf16":
         return
     if device.type == "cpu" and not has_bf16_instructions():

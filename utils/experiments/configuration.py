@@ -14,6 +14,7 @@ import torch
 
 from backbone import BACKBONES, backbone_options, get_backbone
 from models.utils.switches import check_switches
+from utils.args import feature
 from utils.compat import catalogue, upstream_flags
 from utils.compat.best_args import best_args_file, best_values
 from utils.compat.upstream_config import mammoth_values
@@ -177,6 +178,11 @@ class Layers:
         self.dataset.check_args(args)
         check_switches(self.model, args)
         notices += [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
+        cached = feature(args, "freeze") == "all" and not args.augment and self.dataset.SETTING != "domain-il"
+        if args.precision == "int16" and not cached:
+            raise Refusal(
+                "--precision int16 is for the feature cache: it needs --freeze all --augment 0, and no Domain-IL"
+            )
         if not self.parts["backbone"].code or self.parts["backbone"].program:  # an object has been built already
             _check_backbone(args, self.parts["backbone"])
         self.simplified(args)
