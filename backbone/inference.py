@@ -57,7 +57,9 @@ class _PackedLinear:
 
 
 def _suits_onednn(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    """Where AVX2 is the widest instruction set, PyTorch's usual product is the faster one."""
+    gains = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() != "AVX2"
+    return gains and weight.is_cpu and weight.dtype == torch.float32
 
 
 def _norm_before_last_mlp(body: Any) -> nn.Module | None:

@@ -11,6 +11,19 @@ from backbone.inference import streamlined
 VIT = {"img_size": 32, "embed_dim": 16, "depth": 2, "num_heads": 2}
 
 
+@pytest.fixture(autouse=True)
+def packed_weights_on_any_processor(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@pytest.mark.parametrize("capability, packed", [("AVX2", False), ("AVX512", True)])
+def test_weights_are_packed_only_where_that_gains(monkeypatch, capability, packed):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    with streamlined(layer := nn.Linear(4, 3)):
+        assert ("forward" in vars(layer)) == packed
+
+
 @pytest.mark.parametrize(
     "architecture, options, last_tokens",
     [
