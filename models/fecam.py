@@ -18,7 +18,7 @@ class Fecam(FrozenFeatureModel):
 
     Cost: one pass over each image, without gradient; a mean and a square matrix per class.
 
-    Verified: against a literal formula. Its published accuracy has not been reproduced yet (docs/pretrained.md).
+    Verified: against a literal formula, and beside its published accuracy on Split CIFAR-100 (docs/pretrained.md).
 
     Choices:
     - This is the authors' version for pretrained transformers, without Tukey's transformation.

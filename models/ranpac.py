@@ -20,7 +20,7 @@ class Ranpac(FrozenFeatureModel):
     Cost: one pass over each image, without gradient. It keeps the features until they outnumber `--rp_size`, and from
     then on their Gram matrix: 800 MB at the default size.
 
-    Verified: against a literal formula. Its published accuracy has not been reproduced yet (docs/pretrained.md).
+    Verified: against a literal formula, and beside its published accuracy on Split CIFAR-100 (docs/pretrained.md).
 
     Choices:
     - The net stays frozen. Mammoth's `ranpac` first trains an adapter, and so reaches a higher accuracy.

@@ -14,8 +14,7 @@ class SimpleCil(FrozenFeatureModel):
 
     Cost: one pass over each image, without gradient; one mean per class.
 
-    Verified: against a literal formula. Of its published accuracies, only the first task's has been reproduced
-    (docs/pretrained.md).
+    Verified: against a literal formula, and beside its published accuracy on Split CIFAR-100 (docs/pretrained.md).
     """
 
     NAME = "simplecil"

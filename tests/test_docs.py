@@ -54,6 +54,17 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
         assert table_rows(sarl(command).out) == table_rows(table)
 
 
+def test_the_vit_table_is_what_the_kept_results_give():
+    rows = [row for row in table_rows((ROOT / "docs/pretrained.md").read_text()) if row[1:3] == ["whole", "task 10"]]
+    names = {"simplecil": "Class", "ranpac": "RanPAC", "fecam": "FeCAM", "slda": "SLDA"}
+    kept = {}
+    for path in (ROOT / "docs/results/pretrained").rglob("result.json"):
+        result = json.loads(path.read_text())
+        name = "Ridge" if result["config"].get("rp_size") == 0 else names[result["config"]["model"]]
+        kept[name] = f"{mean(result['class_il'][-1]):.2f}"
+    assert len(kept) == 5 and {row[0].split()[0]: row[3] for row in rows} == kept
+
+
 def test_the_mnist_table_is_what_the_kept_results_give():
     page = (ROOT / "docs/mnist.md").read_text().replace("−", "-")
     rows = [row for row in table_rows(page) if row[0].endswith("-mnist`") and row[1].isdigit()]
