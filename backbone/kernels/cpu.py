@@ -7,13 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from backbone.kernels.convolution import GEOMETRIES, Convolution, saves_work
-from backbone.kernels.eligibility import MAP_TYPES, Eligibility
+from backbone.kernels.eligibility import MAP_TYPES, ON_CPU
 from backbone.kernels.integers import IntegerLinear
 from backbone.kernels.library import Library, channels_last
 from backbone.kernels.normalisation import Normalisation, Winners
 from backbone.ops import Kernels, Segments, Selection
-
-ON_CPU = Eligibility("cpu")
 
 
 @dataclasses.dataclass

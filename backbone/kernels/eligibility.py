@@ -46,3 +46,6 @@ class Eligibility:
         state: tuple[Any, ...] = norm.weight, norm.bias, norm.running_mean, norm.running_var
         fit = (self.is_ordinary(t, (torch.float32,)) and t.shape == (channels,) and t.is_contiguous() for t in state)
         return all(fit) and norm.track_running_stats and norm.momentum is not None
+
+
+ON_CPU = Eligibility("cpu")

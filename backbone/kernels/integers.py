@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from backbone.kernels.eligibility import Eligibility
+from backbone.kernels.eligibility import ON_CPU
 from backbone.kernels.library import POOL, Library
 
 WIDEST_PANEL = 32  # the panels of every processor divide it
@@ -24,7 +24,7 @@ class IntegerLinear:
         library.call("round_weights", layer.weight.contiguous(), self.panels, self.steps, self.columns, self.depth)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not (Eligibility("cpu").is_ordinary(x, (torch.float32,)) and x.shape[-1:] == (self.depth,)):
+        if not (ON_CPU.is_ordinary(x, (torch.float32,)) and x.shape[-1:] == (self.depth,)):
             return F.linear(x, self.layer.weight, self.layer.bias)
         rows = x.reshape(-1, self.depth).contiguous()
         out = POOL.maps((len(rows), self.columns), torch.float32)

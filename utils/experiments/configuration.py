@@ -14,7 +14,6 @@ import torch
 
 from backbone import BACKBONES, backbone_options, get_backbone
 from models.utils.switches import check_switches
-from utils.args import feature
 from utils.compat import catalogue, upstream_flags
 from utils.compat.best_args import best_args_file, best_values
 from utils.compat.upstream_config import mammoth_values
@@ -24,7 +23,7 @@ from utils.engine.plan import Plan
 from utils.errors import Refusal
 from utils.experiments.identity import CODE_SETTINGS, code_settings, is_built_in
 from utils.experiments.presets import PROTOCOLS, Preset, inherited_files, matching_presets, preset_file
-from utils.experiments.pretrained import pretrained_settings, registered_name
+from utils.experiments.pretrained import has_fixed_features, pretrained_settings, registered_name
 from utils.experiments.run_parser import RunParser
 from utils.experiments.yaml_file import read_yaml
 from utils.plugins.catalogue import Found
@@ -178,7 +177,7 @@ class Layers:
         self.dataset.check_args(args)
         check_switches(self.model, args)
         notices += [*(self.model.check_args(args) or ()), *_schedule_notices(args, self._given())]
-        cached = feature(args, "freeze") == "all" and not args.augment and self.dataset.SETTING != "domain-il"
+        cached = has_fixed_features(args) and self.dataset.SETTING != "domain-il"
         if args.precision == "int16" and not cached:
             raise Refusal(
                 "--precision int16 is for the feature cache: it needs --freeze all --augment 0, and no Domain-IL"

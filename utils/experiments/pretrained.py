@@ -169,9 +169,14 @@ def starting_net(
         resize_inputs(net, args.image_size)
     if last := feature(args, "freeze"):
         net = freeze(net, last, (len(dataset.layout.mean), *dataset.SIZE), saved=not _frozen_is_left_out(args))
-        if last == "all" and not args.augment:
+        if has_fixed_features(args):
             net.cache = FeatureCache(dataset.layout.mean, dataset.layout.std)
     return net
+
+
+def has_fixed_features(args: Namespace) -> bool:
+    """Whether an image has the same features throughout a run, so that they can be cached."""
+    return feature(args, "freeze") == "all" and not args.augment
 
 
 def leave_out_frozen(keeper: StateKeeper, net: Any, args: Namespace) -> None:
