@@ -27,8 +27,8 @@ from benchmarks import timing
 from benchmarks.workload import KthValue, SyntheticCifar100, as_in_a_run, endless_steps, last_task
 from datasets.utils.continual_dataset import ContinualDataset
 from utils.engine.acceleration import StepPath
-from utils.engine.trained import open_trained
 from utils.errors import Refusal
+from utils.experiments.trained import open_trained
 from utils.flag_types import non_negative_int
 
 IMAGES, SHARES, SMALL_SHARE = 64, (0.7, 0.8, 0.9), 0.3

@@ -16,6 +16,7 @@ from runs import assert_same_run
 from backbone import ops
 from backbone.kernels import load_kernels
 from models.utils.continual_model import ContinualModel
+from models.utils.muon import orthogonalise
 from utils.buffer import Buffer
 from utils.engine import steps
 
@@ -88,6 +89,20 @@ def test_replays_agree_across_a_milestone_a_task_boundary_a_filling_buffer_and_a
 def test_so_do_two_phases_of_an_epoch_with_adam(compare):
     run = compare("--model sarl_online --batch_size 2 --warmup_iters 4 --optimizer adam --lr 0.001")
     assert path_of(run) == (FAST, [])
+
+
+def test_so_do_the_switches(compare):
+    run = compare("--model er --optimizer muon --average_weights 0.9 --logit_adjustment --augment strong --readout mix")
+    assert path_of(run) == (FAST, [])
+
+
+@pytest.mark.parametrize("rank", [8, 512])
+def test_muons_direction_in_tf32_is_near_that_in_float64_and_other_products_stay_float32(rank):
+    left, right = torch.randn(2, 512, rank, device=DEVICE), torch.randn(2, rank, 4608, device=DEVICE)
+    gradients, exact = left @ right, left.double() @ right.double()
+    expected = orthogonalise(exact)
+    assert (orthogonalise(gradients) - expected).norm() < 0.02 * expected.norm()
+    assert (left @ right - exact).norm() < 1e-5 * exact.norm()
 
 
 @pytest.mark.parametrize("model", CAPTURABLE)

@@ -4,7 +4,8 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -83,6 +84,18 @@ def hidden_weights(net: nn.Module) -> dict[Tensor, bool]:
     }
 
 
+@contextmanager
+def _tf32_products() -> Iterator[None]:
+    """On a GPU, float32 matrices are multiplied in TF32, as convolutions are. Muon's author uses bfloat16."""
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
+@_tf32_products()
 def orthogonalise(matrices: Tensor) -> Tensor:
     """For each of a stack: Z ← Z/‖Z‖, then three times Z ← (a + bA + cA²)Z with A = ZZᵀ, which nears singular values 1.
 

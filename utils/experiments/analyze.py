@@ -65,8 +65,8 @@ def build_parser() -> Parser:
 
 
 def measure(path: Path, args: Namespace) -> Run:
-    from utils.engine.trained import open_trained
     from utils.experiments.analysis import analyse
+    from utils.experiments.trained import open_trained
 
     with open_trained(path, args.device, args.base_path, args.data_dir, args.models_dir) as trained:
         if (classes := trained.dataset.layout.seen_after(trained.last_task)) > MAX_CLASSES:
