@@ -61,6 +61,26 @@ def test_a_one_pass_step_matches_its_formula(sarl):
     torch.testing.assert_close(terms["distillation"], 2 * kl(twin.averaged_net().train()(old_inputs), outputs[:4]))
 
 
+def test_a_step_with_several_views_and_the_plain_one_matches_its_formula(sarl):
+    views = "--stream_views 3 --plain_view 1 --kd_weight 2 --average_weights 0.9"
+    model = sarl.build(SMALL, PLAIN, "--model sarl_plus --protocol online", views)
+    train_task(model)
+    begin_task(model)
+    (inputs, labels, raw), twin = next(iter(model.dataset.train_loader)), twin_of(model)
+    torch.manual_seed(0)
+    further = twin.transform(torch.cat([raw, raw]))
+    old_images, old_labels, _ = twin.buffer.get_data(4)
+    augmented = torch.cat([twin.transform(old_images), inputs, further])
+    outputs, target = twin.net(augmented), twin.averaged_net().train()(augmented)
+    plain = twin.net(twin.dataset.get_normalization_transform()(torch.cat([old_images, raw])))
+    torch.manual_seed(0)
+    model.meta_observe(inputs, labels, raw)
+    terms, all_labels = model.loss_terms, torch.cat([old_labels, labels, labels, labels])
+    torch.testing.assert_close(terms["stream_and_replay"], 2 * F.cross_entropy(outputs, all_labels))
+    torch.testing.assert_close(terms["distillation"], kl(target, outputs) + kl(target[:8], plain))
+    assert model.buffer.num_seen_examples == twin.buffer.num_seen_examples + 4
+
+
 def test_a_buffer_without_the_new_classes_leaves_them_without_prototypes(sarl):
     model = sarl.build("--model sarl_plus --protocol online --buffer_size 4")
     train_task(model)
