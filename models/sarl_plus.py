@@ -20,7 +20,7 @@ class SarlPlus(Sarl):
     """SARL with Muon, logit adjustment and a read-out fitted on the buffer. Ours, not the paper's.
 
     Cost: one pass over stream and replay; one without gradient for each of `--beta` and `--kd_weight` that is above 0.
-    `--plain_view` adds a pass with gradient. The averaged net and the teacher of `--beta` are one more net each.
+    The averaged net of `--average_weights` and the teacher of `--beta` are one more net each.
 
     Scored: the net, or under the online protocol its average, through `--readout`.
 
@@ -39,7 +39,6 @@ class SarlPlus(Sarl):
         add = Sarl.get_parser(parser).add_argument
         add("--one_batch", type=boolean, default=False, help="BatchNorm sees stream and replay as one batch")
         add("--kd_weight", type=non_negative_float, default=0.0, help="weight of distillation from the averaged net")
-        add("--plain_view", type=boolean, default=False, help="also distil on the stream, and without augmentation")
         add("--stream_views", type=positive_int, default=1, help="the augmented views of each stream image in a step")
         add("--later_lr", type=share, default=1.0, help="the share of the learning rates kept after the first task")
         return parser
@@ -48,16 +47,10 @@ class SarlPlus(Sarl):
     def check_args(cls, args: Namespace) -> Iterator[str]:
         if args.kd_weight and not args.average_weights:
             raise ValueError("--kd_weight distils from the averaged net: give --average_weights, or --kd_weight 0")
-        if args.plain_view and not args.kd_weight:
-            yield "--plain_view has no effect without --kd_weight"
         if args.n_epochs > 1:
             yield from super().check_args(args)
         elif args.sm_weight:
             yield "L_SM (--sm_weight) needs more than one epoch; --model sarl_online has it in one"
-
-    def __init__(self, backbone: Any, loss: Any, args: Namespace, transform: Any, dataset: Any = None) -> None:
-        super().__init__(backbone, loss, args, transform, dataset)
-        self.normalize: Any = None if dataset is None else dataset.get_normalization_transform()
 
     def observe(
         self, inputs: Tensor, labels: Tensor, not_aug_inputs: Tensor, epoch: int = 0, logits: Tensor | None = None
@@ -68,17 +61,13 @@ class SarlPlus(Sarl):
             inputs = torch.cat([inputs, self.transform(torch.cat([not_aug_inputs] * (views - 1)))])
             labels, logits = labels.repeat(views), None if logits is None else logits.repeat(views, 1)
         if self.draws_from_buffer(after_warmup):
-            old_images, old_labels, old_logits = self.buffer.get_data(args.minibatch_size)
-            old_inputs = self.transform(old_images)
+            old_inputs, old_labels, old_logits = self.buffer.get_data(args.minibatch_size, self.transform)
             (old_outputs, old_features), (outputs, features) = self.both_passes(old_inputs, inputs)
             # One call, so that logit adjustment sees all labels. The factor keeps the scale of SARL's two terms.
             both = torch.cat([old_outputs, outputs]), torch.cat([old_labels, labels])
             terms["stream_and_replay"] = 2 * self.loss(*both)
             terms |= self.replay_terms(old_outputs, old_features, old_labels, old_logits)
-            if args.kd_weight and args.plain_view:
-                augmented, images = torch.cat([old_inputs, inputs]), torch.cat([old_images, not_aug_inputs])
-                terms["distillation"] = args.kd_weight * self.two_view_distillation(both[0], augmented, images)
-            elif args.kd_weight:
+            if args.kd_weight:
                 target = self.averaged_net().train()(old_inputs)
                 terms["distillation"] = args.kd_weight * distillation(old_outputs, target, TEMPERATURE)
         else:
@@ -90,12 +79,6 @@ class SarlPlus(Sarl):
         first_view = slice(len(not_aug_inputs))
         self.buffer.add_data(examples=not_aug_inputs, labels=labels[first_view], logits=outputs[first_view].detach())
         return loss
-
-    def two_view_distillation(self, outputs: Tensor, augmented: Tensor, images: Tensor) -> Tensor:
-        """As in er_mkd: the average's logits on the augmented images are the target with and without augmentation."""
-        target = self.averaged_net().train()(augmented)
-        plain = self.net(self.normalize(images))
-        return (distillation(outputs, target, TEMPERATURE) + distillation(plain, target[: len(plain)], TEMPERATURE)) / 2
 
     def both_passes(self, *batches: Tensor) -> list[Any]:
         """The logits and the features of each batch."""

@@ -61,23 +61,21 @@ def test_a_one_pass_step_matches_its_formula(sarl):
     torch.testing.assert_close(terms["distillation"], 2 * kl(twin.averaged_net().train()(old_inputs), outputs[:4]))
 
 
-def test_a_step_with_several_views_and_the_plain_one_matches_its_formula(sarl):
-    views = "--stream_views 3 --plain_view 1 --kd_weight 2 --average_weights 0.9"
-    model = sarl.build(SMALL, PLAIN, "--model sarl_plus --protocol online", views)
+def test_a_step_learns_from_every_view_of_the_stream_and_offers_each_image_once(sarl):
+    flags = "--model sarl_plus --protocol online --stream_views 3 --beta 2 --teacher logits"
+    model = sarl.build(SMALL, PLAIN, flags)
     train_task(model)
     begin_task(model)
-    (inputs, labels, raw), twin = next(iter(model.dataset.train_loader)), twin_of(model)
+    (inputs, labels, raw, stored), twin = next(iter(model.dataset.train_loader)), twin_of(model)
     torch.manual_seed(0)
     further = twin.transform(torch.cat([raw, raw]))
-    old_images, old_labels, _ = twin.buffer.get_data(4)
-    augmented = torch.cat([twin.transform(old_images), inputs, further])
-    outputs, target = twin.net(augmented), twin.averaged_net().train()(augmented)
-    plain = twin.net(twin.dataset.get_normalization_transform()(torch.cat([old_images, raw])))
+    old_inputs, old_labels, _ = twin.buffer.get_data(4, twin.transform)
+    outputs = twin.net(torch.cat([old_inputs, inputs, further]))
     torch.manual_seed(0)
-    model.meta_observe(inputs, labels, raw)
+    model.meta_observe(inputs, labels, raw, logits=stored)
     terms, all_labels = model.loss_terms, torch.cat([old_labels, labels, labels, labels])
     torch.testing.assert_close(terms["stream_and_replay"], 2 * F.cross_entropy(outputs, all_labels))
-    torch.testing.assert_close(terms["distillation"], kl(target, outputs) + kl(target[:8], plain))
+    torch.testing.assert_close(terms["teacher"], 2 * F.mse_loss(outputs[4:], torch.cat([stored] * 3)))
     assert model.buffer.num_seen_examples == twin.buffer.num_seen_examples + 4
 
 

@@ -9,6 +9,7 @@ runs:
     batch_size: 10
     minibatch_size: 64
     permute_classes: 1
-    augment: strong
+    stream_views: 4
+    muon_lr: 0.02
     validation: 10
-    grid: {muon_lr: [0.01, 0.03], kd_weight: [0, 4]}
+    grid: {augment: [1, strong], kd_weight: [0, 4]}
