@@ -8,7 +8,7 @@ from sklearn.manifold import TSNE
 
 from datasets.utils.class_names import CIFAR10_CLASSES, CIFAR100_SUPERCLASS
 from utils.engine.evaluation import sparsity
-from utils.engine.representations import final_prototypes, stored_prototypes
+from utils.experiments.representations import final_prototypes, stored_prototypes
 from utils.experiments.trained import Trained
 
 VEHICLES = {"airplane", "automobile", "ship", "truck", "vehicles_1", "vehicles_2"}
