@@ -3,7 +3,8 @@
     python benchmarks/gpu.py [--out gpu-figures.md]
 
 Each part has a time limit. One that fails or runs past it is marked in the file, and the exit status is then 1.
-The comparison with Avalanche is included if that is on the path (see versus_avalanche.py).
+The tests need `pip install -e ".[dev]"`. The comparison with Avalanche is included if that is on the path (see
+versus_avalanche.py).
 """
 
 import argparse
@@ -21,7 +22,7 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 DEADLINE = 460  # seconds for all parts; what one leaves of its share goes to the later ones
 PARTS = [  # arguments of Python, and a share of the time
-    ("-m pytest -q tests/test_gpu.py", 120),
+    ("-m pytest -q -n auto --maxprocesses 8 --tb short tests/test_gpu.py", 120),
     ("benchmarks/step.py --device cuda --profile --steps 312 --seconds 0", 130),
     ("benchmarks/whole_run.py --device cuda --n_epochs 3 --warmup_epochs 0 --non_verbose", 70),
     ("benchmarks/kwta.py --device cuda --seconds 5 --train_steps 300", 35),
