@@ -93,7 +93,7 @@ def test_so_do_two_phases_of_an_epoch_with_adam(compare):
 
 def test_so_do_the_switches(compare):
     switches = "--optimizer muon --average_weights 0.9 --logit_adjustment --augment strong --readout mix"
-    run = compare("--model sarl_plus --kd_weight 1 --stream_views 2", switches)
+    run = compare("--model sarl_plus --kd_weight 1 --stream_views 2 --rotations 1 --one_batch 1", switches)
     assert path_of(run) == (FAST, [])
 
 

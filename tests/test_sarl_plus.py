@@ -9,6 +9,8 @@ from graph_fixtures import register_small_net
 from literal_steps import assert_same_net, twin_of
 from runs import begin_task, train_task
 
+from models.sarl_plus import rotated_at_random
+
 pytestmark = pytest.mark.usefixtures("float64")
 SMALL = "--backbone small --batch_size 4 --minibatch_size 4 --buffer_size 12"
 PLAIN = "--optimizer sgd --lr 0.03 --average_weights 0 --readout linear --logit_adjustment 0 --augment 1"
@@ -79,6 +81,35 @@ def test_a_step_learns_from_every_view_of_the_stream_and_offers_each_image_once(
     assert model.buffer.num_seen_examples == twin.buffer.num_seen_examples + 4
 
 
+def test_a_rotated_copy_of_each_image_is_a_class_of_its_own_in_one_adjusted_softmax(sarl):
+    model = sarl.build(SMALL, PLAIN, "--model sarl_plus --protocol online --rotations 1 --logit_adjustment 1")
+    train_task(model)
+    begin_task(model)
+    (inputs, labels, raw), twin = next(iter(model.dataset.train_loader)), twin_of(model)
+    classes = model.num_classes
+    torch.manual_seed(0)
+    old_inputs, old_labels, _ = twin.buffer.get_data(4, twin.transform)
+    images, targets, turns = torch.cat([old_inputs, inputs]), torch.cat([old_labels, labels]), torch.randint(1, 4, (8,))
+    copies = torch.stack([image.rot90(int(turn), (1, 2)) for image, turn in zip(images, turns, strict=True)])
+    outputs, features = twin.net(torch.cat([images, copies]), "both")
+    prior = 0.8 * twin.loss.prior + 0.2 * targets.bincount(minlength=classes) / 8
+    joint = torch.cat([outputs, *(head(features) for head in twin.rotation_heads)], 1) + (prior + 1e-4).log().repeat(4)
+    expected = 2 * F.cross_entropy(joint[:8], targets) + 2 * F.cross_entropy(joint[8:], targets + classes * turns)
+    expected.backward()
+    torch.manual_seed(0)
+    model.meta_observe(inputs, labels, raw)
+    assert len(set(turns.tolist())) == 3
+    torch.testing.assert_close(model.loss_terms["stream_and_replay"], expected)
+    for after, before in zip(model.rotation_heads.parameters(), twin.rotation_heads.parameters(), strict=True):
+        torch.testing.assert_close(after, before - 0.03 * before.grad)
+
+
+def test_an_image_that_is_not_square_is_turned_upside_down():
+    images = torch.rand(5, 3, 4, 6)
+    copies, turns = rotated_at_random(images)
+    assert copies.equal(images.flip(2, 3)) and turns.tolist() == [1] * 5
+
+
 def test_a_buffer_without_the_new_classes_leaves_them_without_prototypes(sarl):
     model = sarl.build("--model sarl_plus --protocol online --buffer_size 4")
     train_task(model)
@@ -88,8 +119,16 @@ def test_a_buffer_without_the_new_classes_leaves_them_without_prototypes(sarl):
     assert old.any() and model.old.equal(old)
 
 
-def test_distillation_needs_the_average(sarl):
-    assert "give --average_weights" in sarl.refused("--model sarl_plus --kd_weight 1 --average_weights 0")
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--kd_weight 1 --average_weights 0", "give --average_weights"),
+        ("--rotations 1 --one_batch 0 --readout lda", "needs --one_batch 1"),
+        ("--rotations 1 --one_batch 1 --readout balanced", "rotated images that the net has not learned"),
+    ],
+)
+def test_flags_that_do_not_fit_together_are_refused(sarl, flags, reason):
+    assert reason in sarl.refused("--model sarl_plus", flags)
 
 
 @pytest.mark.slow
