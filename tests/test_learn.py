@@ -126,6 +126,7 @@ def test_what_cannot_be_learned_is_refused(sarl, trained, tmp_path, model, names
 @pytest.mark.parametrize("model", sorted(set(model_names()) - set(NEEDS_ALL_TASKS)))
 def test_every_other_method_grows(tmp_path, model):
     quick = {"bic": {"bic_epochs": 1}, "gdumb": {"fitting_epochs": 1}, "lucir": {"fitting_epochs": 1}}
+    quick["sarl_plus"] = {"rotations": True, "one_batch": True, "readout": "lda"}  # it then has further heads
     flags = {"dataset": "seq-folder", "data_dir": folder(tmp_path / "old", "red", "blue", count=4), "image_size": 12}
     flags |= {"n_tasks": 1, "n_epochs": 1, "batch_size": 4, "backbone": mlp, "base_path": tmp_path, "device": "cpu"}
     net = api.load(api.run(model=model, **flags | quick.get(model, {})))

@@ -226,8 +226,9 @@ def test_strong_augmentation_of_the_stream_depends_on_the_seed_alone(sarl):
 
 
 @pytest.mark.slow
-def test_all_switches_resume_exactly_and_replay_from_a_graph(sarl, monkeypatch):
-    flags = SMALL, "--model derpp", ALL
+@pytest.mark.parametrize("model", ["derpp", "sarl_plus --protocol online --rotations 1"])
+def test_all_switches_resume_exactly_and_replay_from_a_graph(sarl, monkeypatch, model):
+    flags = SMALL, "--model", model, ALL
     straight, first = sarl.train(*flags), sarl.train(*flags, "--stop_after 1", results="first")
     assert_same_run(straight, sarl.train(*flags, "--loadcheck", first.folder, results="resumed"))
     assert straight.result["cost"]["networks"] == 2
