@@ -52,12 +52,17 @@ class SarlPlus(Sarl):
             raise ValueError("--kd_weight distils from the averaged net: give --average_weights, or --kd_weight 0")
         if args.rotations and not args.one_batch:
             raise ValueError("--rotations needs --one_batch 1, or BatchNorm would see a batch of rotated images alone")
-        if args.rotations and args.readout == "balanced":
-            raise ValueError("--readout balanced needs rotated images that the net has not learned: give --rotations 0")
         if args.n_epochs > 1:
             yield from super().check_args(args)
         elif args.sm_weight:
             yield "L_SM (--sm_weight) needs more than one epoch; --model sarl_online has it in one"
+
+    @classmethod
+    def refused_switches(cls, args: Namespace) -> dict[str, str]:
+        reasons = super().refused_switches(args)
+        if args.rotations and args.readout == "balanced":
+            return reasons | {"readout": "it needs rotated images that the net has not learned, and --rotations is on"}
+        return reasons
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

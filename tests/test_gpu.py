@@ -91,9 +91,10 @@ def test_so_do_two_phases_of_an_epoch_with_adam(compare):
     assert path_of(run) == (FAST, [])
 
 
-def test_so_do_the_switches(compare):
+@pytest.mark.parametrize("flags", ["", "--rotations 1 --one_batch 1"])
+def test_so_do_the_switches(compare, flags):
     switches = "--optimizer muon --average_weights 0.9 --logit_adjustment --augment strong --readout mix"
-    run = compare("--model sarl_plus --kd_weight 1 --stream_views 2 --rotations 1 --one_batch 1", switches)
+    run = compare("--model sarl_plus --kd_weight 1 --stream_views 2", flags, switches)
     assert path_of(run) == (FAST, [])
 
 

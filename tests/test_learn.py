@@ -123,12 +123,15 @@ def test_what_cannot_be_learned_is_refused(sarl, trained, tmp_path, model, names
     assert outcome.status == 2 and says in outcome.err and not (tmp_path / "results" / "own-data").exists()
 
 
-@pytest.mark.parametrize("model", sorted(set(model_names()) - set(NEEDS_ALL_TASKS)))
-def test_every_other_method_grows(tmp_path, model):
-    quick = {"bic": {"bic_epochs": 1}, "gdumb": {"fitting_epochs": 1}, "lucir": {"fitting_epochs": 1}}
-    quick["sarl_plus"] = {"rotations": True, "one_batch": True, "readout": "lda"}  # it then has further heads
+QUICK = {"bic": {"bic_epochs": 1}, "gdumb": {"fitting_epochs": 1}, "lucir": {"fitting_epochs": 1}}
+GROWING = {model: (model, QUICK.get(model, {})) for model in sorted(set(model_names()) - set(NEEDS_ALL_TASKS))}
+GROWING["further_heads"] = "sarl_plus", {"rotations": True, "one_batch": True, "readout": "lda"}
+
+
+@pytest.mark.parametrize(("model", "own_flags"), GROWING.values(), ids=GROWING)
+def test_every_other_method_grows(tmp_path, model, own_flags):
     flags = {"dataset": "seq-folder", "data_dir": folder(tmp_path / "old", "red", "blue", count=4), "image_size": 12}
     flags |= {"n_tasks": 1, "n_epochs": 1, "batch_size": 4, "backbone": mlp, "base_path": tmp_path, "device": "cpu"}
-    net = api.load(api.run(model=model, **flags | quick.get(model, {})))
+    net = api.load(api.run(model=model, **flags | own_flags))
     run = net.learn(folder(tmp_path / "new", "yellow", "black", "green", count=4))
     assert run.result["epochs"][-1]["task"] == 1 and net.probabilities(np.zeros((2, 12, 12, 3))).shape == (2, 5)

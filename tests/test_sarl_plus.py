@@ -131,6 +131,13 @@ def test_flags_that_do_not_fit_together_are_refused(sarl, flags, reason):
     assert reason in sarl.refused("--model sarl_plus", flags)
 
 
+def test_evaluate_refuses_the_readout_that_training_would(sarl):
+    run = sarl.train(SMALL, "--model sarl_plus --protocol online --rotations 1")
+    assert sarl("evaluate", run.folder, "--readout lda").status == 0
+    outcome = sarl("evaluate", run.folder, "--readout balanced")
+    assert outcome.status == 2 and "cannot take --readout balanced" in outcome.err and "--rotations" in outcome.err
+
+
 @pytest.mark.slow
 def test_er_mkd_matches_its_algorithm_across_a_task_boundary(sarl):
     model = sarl.build(SMALL, "--model er_mkd")

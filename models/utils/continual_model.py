@@ -82,6 +82,11 @@ class ContinualModel(nn.Module):
         """Before data is read: fill in flags that follow from others, raise ValueError to refuse, and give warnings."""
         return ()
 
+    @classmethod
+    def refused_switches(cls, args: Namespace) -> dict[str, str]:
+        """The reason for each switch that is ruled out. Override it where that depends on the flags."""
+        return cls.REFUSED_SWITCHES
+
     def begin_task(self, dataset: ContinualDataset) -> None:
         """Called with the new task in `dataset.train_loader`."""
 

@@ -48,7 +48,7 @@ def check_switches(method: Any, args: Namespace) -> None:
     if "buffer_size" not in args:
         reasons["readout"] = "it has no buffer to fit one on"
     for name, value in switched_on(args).items():
-        if reason := (reasons | method.REFUSED_SWITCHES).get(name):
+        if reason := (reasons | method.refused_switches(args)).get(name):
             raise _refusal(args, name, value, reason)
 
 
