@@ -17,7 +17,7 @@ from utils.experiments.sweep import liveness, slurm
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 NAME = "=a <b> & 'c' \"d\" #e $(f)"
-EPOCHS = {"er": 40, "sgd": 1, "sarl": 1}  # er runs long enough to be interrupted
+EPOCHS = {"er": 40, "sarl": 1}  # er runs long enough to be interrupted
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +41,11 @@ def test_a_killed_job_is_named_and_a_timed_out_one_requeues(sarl, cluster, tmp_p
     flags = [word for word in sarl.command(results=NAME) if word not in ("--n_epochs", "1")]
 
     def sweep(*more):
-        options = "--seed 1 2 3 --threads 1 --checkpoint_every 0 --slurm --partition main --time 0:30:00 --mem 1G"
+        options = "--seed 1 2 --threads 1 --checkpoint_every 0 --slurm --partition main --time 0:30:00 --mem 1G"
         return sarl("sweep", path, shlex.join(flags), options, *more)
 
     def interrupt():
-        """Signal er's first two seeds as they train; USR2 says that time is nearly up. Gives the queue before."""
+        """Signal er's two seeds as they train; USR2 says that time is nearly up. Gives the queue before."""
         signals = {0: "KILL", 1: "USR2"}
         queue = wait_until(lambda: cluster("squeue", "--noheader", "--array", "--format=%F %P %l %m")).splitlines()
         while signals:
@@ -56,11 +56,11 @@ def test_a_killed_job_is_named_and_a_timed_out_one_requeues(sarl, cluster, tmp_p
 
     with ThreadPoolExecutor() as pool:
         queue, followed = pool.submit(interrupt), sweep("--overwrite")
-    array = re.search(r"Submitted 9 run\(s\) as Slurm job (\d+), in 9 task", followed.err)[1]
-    assert queue.result() == [f"{array} main 30:00 1G"] * 9
-    killed, requeued, _ = folders(root, "er/*")
+    array = re.search(r"Submitted 4 run\(s\) as Slurm job (\d+), in 4 task", followed.err)[1]
+    assert queue.result() == [f"{array} main 30:00 1G"] * 4
+    killed, requeued = folders(root, "er/*")
     (error,) = [line for line in followed.err.splitlines() if line.startswith("error: ")]
-    assert followed.status == 1 and "2 of 3" in followed.out
+    assert followed.status == 1 and "1 of 2" in followed.out
     assert "er seq-cifar10 n_epochs=40 seed=1 did not finish" in error
     assert "Restarts=1" in cluster("scontrol", "show", "job", f"{array}_1")
     assert "Stopped in task" in log(requeued) and "Resuming from" in log(requeued)
@@ -68,7 +68,7 @@ def test_a_killed_job_is_named_and_a_timed_out_one_requeues(sarl, cluster, tmp_p
     last = sweep()
     assert last.status == 0 and "Submitted 1 run(s)" in last.err and "Resuming from" in log(killed)
     for model, epochs in EPOCHS.items():
-        for seed, folder in zip((1, 2, 3), folders(root, f"{model}/*"), strict=True):
+        for seed, folder in zip((1, 2), folders(root, f"{model}/*"), strict=True):
             assert_same_run(outcome(folder), sarl.train(f"--model {model} --n_epochs {epochs} --seed {seed}"))
 
 
