@@ -16,6 +16,7 @@ from utils import VERSION
 from utils.errors import notice
 
 ROOT = Path(__file__).resolve().parents[2]
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def describe_environment(device: torch.device, source: Source) -> dict[str, Any]:
@@ -26,6 +27,7 @@ def describe_environment(device: torch.device, source: Source) -> dict[str, Any]
         "commit": _commit(),
         "device": str(device),
         "device_name": device_name(device),
+        "cpu_generation": _cpu_generation() if device.type == "cpu" else None,
         "threads": torch.get_num_threads(),
         "data_fingerprint": source.fingerprint,
         "official_data": source.official,
@@ -37,19 +39,31 @@ def notice_changes(stored: Mapping[str, Any], resumed: Mapping[str, Any]) -> Non
 
     def conditions(result: Mapping[str, Any]) -> dict[str, Any]:
         flags = {f"--{name}": int(result["config"].get(name, False)) for name in ("fast", "deterministic")}
-        return {key: result["environment"][key] for key in ("device_name", "threads", "torch", "sarl")} | flags
+        keys = "device_name", "cpu_generation", "threads", "torch", "sarl"
+        return {key: value for key in keys if (value := result["environment"].get(key))} | flags
 
     then, now = conditions(stored), conditions(resumed)
-    if changes := ", ".join(f"{key} {then[key]} is now {now[key]}" for key in then if then[key] != now[key]):
+    changed = [key for key in then if key in now and then[key] != now[key]]
+    if changes := ", ".join(f"{key} {then[key]} is now {now[key]}" for key in changed):
         notice(f"{changes}: the run resumes, but its rounding may differ from an uninterrupted run's")
 
 
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text("utf-8", "replace")) if info.exists() else None
-    return named[1] if named else platform.processor() or platform.machine()
+    return _cpu_field("model name") or platform.processor() or platform.machine()
+
+
+def _cpu_generation() -> str | None:
+    """Virtual machines give one name, such as "AMD EPYC", to processors of very different speeds."""
+    family, model = _cpu_field("cpu family"), _cpu_field("model")
+    return f"family {family} model {model}" if family and model else None
+
+
+def _cpu_field(name: str) -> str | None:
+    text = CPU_INFO.read_text("utf-8", "replace") if CPU_INFO.exists() else ""
+    found = re.search(rf"^{name}\s*: (.*)", text, re.MULTILINE)
+    return found[1] if found else None
 
 
 def _commit() -> str | None:

@@ -149,6 +149,8 @@ def _fault(result: Result) -> str:
 
 def _hardware(environment: Mapping[str, Any]) -> str:
     name = str(environment.get("device_name") or environment.get("device") or "")
+    if generation := environment.get("cpu_generation"):
+        name += f" ({generation})"
     threads = environment.get("threads")
     if environment.get("device") == "cpu" and threads:
         return f"{name}, {threads} thread{'' if threads == 1 else 's'}"
