@@ -15,9 +15,10 @@ import torch
 from tabulate import tabulate
 
 from utils.conf import get_device
-from utils.engine.environment import device_name
+from utils.engine.environment import describe_device
 from utils.errors import Refusal
 from utils.flag_types import non_negative_float, positive_int
+from utils.results.runs import name_hardware
 
 Contender = Callable[[], float]
 """Takes one turn, and gives the seconds per step."""
@@ -47,7 +48,7 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     except Refusal as refusal:
         parser.error(str(refusal))
     args.steps = args.steps or (1 if args.device.type == "cpu" else GPU_STEPS)
-    print(f"{device_name(args.device)}, {torch.get_num_threads()} threads, torch {torch.__version__}\n", flush=True)
+    print(f"{name_hardware(describe_device(args.device))}, torch {torch.__version__}\n", flush=True)
     return args
 
 

@@ -21,6 +21,7 @@ if __name__ == "__main__":
 
 from benchmarks.synthetic import write_cifar100, write_tiny_imagenet
 from utils.flag_types import positive_int
+from utils.results.runs import name_hardware
 
 MAIN = Path(__file__).resolve().parents[1] / "main.py"
 WRITERS = {"seq-cifar100": write_cifar100, "gcil-cifar100": write_cifar100, "seq-tinyimg": write_tiny_imagenet}
@@ -29,7 +30,7 @@ WRITERS = {"seq-cifar100": write_cifar100, "gcil-cifar100": write_cifar100, "seq
 def print_figures(result: dict, seconds: float, peak_bytes: int) -> None:
     environment, epochs = result["environment"], result["epochs"]
     steps, stepping = (sum(epoch[key] for epoch in epochs) for key in ("steps", "seconds"))
-    print(f"{environment['device_name']}, {environment['threads']} threads, torch {environment['torch']}")
+    print(f"{name_hardware(environment)}, torch {environment['torch']}")
     print(f"step path: {environment['step_path']}; fallbacks: {'; '.join(environment['fallbacks']) or 'none'}")
     print(f"whole command: {seconds:.1f} s; peak of main memory: {peak_bytes / 1e9:.2f} GB")
     last = 1000 * epochs[-1]["seconds"] / epochs[-1]["steps"]

@@ -1,7 +1,8 @@
-"""Processors that share a name are told apart, in reports and when a run resumes."""
+"""Processors that share a name are told apart, in reports, in benchmarks and when a run resumes."""
 
 import pytest
 
+from benchmarks import timing
 from utils.engine import environment
 
 SGD = "--model sgd --dataset seq-digits --n_epochs 1 --num_filters 2 --device cpu"
@@ -35,3 +36,9 @@ def test_resuming_on_another_generation_is_announced(sarl, move_to, before, anno
     resumed = sarl.train(SGD, "--stop_after 2 --loadcheck", first.folder)
     assert ("rounding may differ" in resumed.err) == announced
     assert ("family 25 model 1 is now family 26 model 2" in resumed.err) == announced
+
+
+def test_a_benchmark_names_the_generation_in_its_heading(move_to, capsys):
+    move_to(EPYC.format(26, 2))
+    timing.parse(timing.make_parser(None, 0), ["--device", "cpu"])
+    assert capsys.readouterr().out.startswith("AMD EPYC (family 26 model 2), ")

@@ -25,12 +25,18 @@ def describe_environment(device: torch.device, source: Source) -> dict[str, Any]
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "commit": _commit(),
+        **describe_device(device),
+        "data_fingerprint": source.fingerprint,
+        "official_data": source.official,
+    }
+
+
+def describe_device(device: torch.device) -> dict[str, Any]:
+    return {
         "device": str(device),
         "device_name": device_name(device),
         "cpu_generation": _cpu_generation() if device.type == "cpu" else None,
         "threads": torch.get_num_threads(),
-        "data_fingerprint": source.fingerprint,
-        "official_data": source.official,
     }
 
 

@@ -129,7 +129,7 @@ def _run(path: Path, result: Result) -> Run:
         defaults=pooled_settings(defaults) | scenario if defaults else None,
         data=str(environment.get("data_fingerprint") or ""),
         official=environment.get("official_data") is True,
-        hardware=_hardware(environment),
+        hardware=name_hardware(environment),
         run_id=str(result.get("run_id") or ""),
         status=result["status"],
         cost={key: amount for key, amount in cost.items() if isinstance(amount, int | float)},
@@ -147,7 +147,7 @@ def _fault(result: Result) -> str:
     return f"is unfinished, with {len(result['class_il'])} of {result['config'].get('n_tasks', '?')} tasks done"
 
 
-def _hardware(environment: Mapping[str, Any]) -> str:
+def name_hardware(environment: Mapping[str, Any]) -> str:
     name = str(environment.get("device_name") or environment.get("device") or "")
     if generation := environment.get("cpu_generation"):
         name += f" ({generation})"
