@@ -167,7 +167,7 @@ def test_help_imports_no_torch_and_a_method_adds_its_flags(sarl):
 
 @pytest.mark.slow
 def test_a_reader_that_leaves_early_gets_no_traceback():
-    command = [sys.executable, "main.py", "report", "docs/results/short"]
+    command = [sys.executable, "main.py", "report", "docs/results/main"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         run.stdout.close()
         assert (run.stderr.read(), run.wait()) == (b"", 141)

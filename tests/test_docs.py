@@ -54,6 +54,14 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
         assert table_rows(sarl(command).out) == table_rows(table)
 
 
+def test_the_readme_leads_with_the_kept_result_of_the_main_experiment():
+    [path] = (ROOT / "docs/results/main/seq-cifar100/sarl").rglob("result.json")
+    result, opening = json.loads(path.read_text()), README.partition("```")[0]
+    hours, minutes = divmod(round(result["seconds"] / 60), 60)
+    assert result["status"] == "finished"
+    assert f"{mean(result['class_il'][-1]):.2f}%" in opening and f"{hours} hours and {minutes} minutes" in opening
+
+
 def test_the_vit_table_is_what_the_kept_results_give():
     rows = [row for row in table_rows((ROOT / "docs/pretrained.md").read_text()) if row[1:3] == ["whole", "task 10"]]
     names = {"simplecil": "Class", "ranpac": "RanPAC", "fecam": "FeCAM", "slda": "SLDA"}
