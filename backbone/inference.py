@@ -17,7 +17,7 @@ ROWS = 1024  # the number of input rows that oneDNN lays the weights out for; an
 @contextmanager
 def streamlined(body: nn.Module) -> Iterator[None]:
     """Let `body` skip work that is the same for every batch, or that its output does not depend on."""
-    with _replacing_linear(body, lambda layer: _PackedLinear(layer) if _suits_onednn(layer.weight) else None) as undo:
+    with _replacing_linear(body, lambda layer: _PackedLinear(layer) if suits_onednn(layer.weight) else None) as undo:
         if (norm := _norm_before_last_mlp(body)) is not None:
             # The MLP treats each token alone. Its one result is added to all tokens, of which only the first is read.
             undo.enter_context(norm.register_forward_hook(lambda _layer, _inputs, tokens: tokens[:, :1]))
@@ -56,7 +56,7 @@ class _PackedLinear:
         return torch.ops.mkldnn._linear_pointwise(x.to(dtype), *self.packed(dtype), "none", [], "")
 
 
-def _suits_onednn(weight: Tensor) -> bool:
+def suits_onednn(weight: Tensor) -> bool:
     """Where AVX2 is the widest instruction set, PyTorch's usual product is the faster one."""
     gains = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() != "AVX2"
     return gains and weight.is_cpu and weight.dtype == torch.float32

@@ -13,8 +13,9 @@ from torch import nn
 import models
 from datasets.utils.views import Recipe, StrongAugmentation, distort
 from models.er import Er
-from models.utils.muon import Muon, hidden_weights
+from models.utils.muon import Muon, hidden_weights, orthogonalise
 from models.utils.readout import BalancedHead, rotations
+from utils.engine.flops import FlopCount
 
 ALL = "--optimizer muon --average_weights 0.9 --readout mix --logit_adjustment --augment strong"
 SMALL = "--backbone small --batch_size 3 --buffer_size 6"
@@ -76,6 +77,19 @@ def test_muon_matches_its_formula(float64, layout):
                 expected[name] = weight - 0.1 * (gradient + 0.01 * weight)
         torch.testing.assert_close(dict(net.named_parameters()), expected)
         torch.testing.assert_close({name: p.grad for name, p in net.named_parameters()}, gradients)
+
+
+@pytest.mark.parametrize("shape", [(2, 256, 600), (1, 300, 256), (1, 256, 256)])
+def test_large_matrices_get_the_same_direction_and_flops_on_every_processor(monkeypatch, shape):
+    updates, flops = torch.randn(shape, generator=torch.Generator().manual_seed(0)), set()
+    expected = torch.stack([literal_direction(update) for update in updates.double()]).float()
+    for capability in ("AVX2", "AVX512"):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda capability=capability: capability)
+        with FlopCount() as count:
+            torch.testing.assert_close(orthogonalise(updates), expected)
+        flops.add(count.total)
+    side, length = sorted(shape[1:])
+    assert flops == {len(updates) * 2 * side**2 * (2 * length + 9 * side)}
 
 
 def test_muon_takes_every_convolution_of_a_resnet_whatever_its_head(sarl):

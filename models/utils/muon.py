@@ -12,7 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from backbone.inference import suits_onednn
+
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 3
+ONEDNN_ROWS = 256  # a smaller matrix gains too little from a call of its own
 
 
 class Muon(torch.optim.SGD):
@@ -105,11 +108,19 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
     z = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    gram, product = z @ z.mT, None
+    gram, product = _times(z, z.mT), None
     for remaining in reversed(range(ITERATIONS)):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
-        product = factor if product is None else factor @ product
+        product = factor if product is None else _times(factor, product)
         if remaining:
-            gram = factor @ gram @ factor
-    return product @ z
+            gram = _times(_times(factor, gram), factor)
+    return _times(product, z)
+
+
+def _times(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for two stacks. On AMD's Zen 5, oneDNN's product is over twice as fast as `@`."""
+    if left.shape[1] < ONEDNN_ROWS or left.requires_grad or not suits_onednn(left):
+        return left @ right
+    linear = torch.ops.mkldnn._linear_pointwise
+    return torch.stack([linear(a, b.T, None, "none", [], "") for a, b in zip(left, right, strict=True)])

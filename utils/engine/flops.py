@@ -17,6 +17,8 @@ FORMULAS: dict[Any, Any] = FlopCounterMode(display=False).flop_registry | {
     aten._scaled_dot_product_flash_attention_for_cpu: sdpa_flop,
     aten._scaled_dot_product_flash_attention_for_cpu_backward: sdpa_backward_flop,
 }
+if torch.backends.mkldnn.is_available():  # nor does it know oneDNN's product, which Muon uses
+    FORMULAS[torch.ops.mkldnn._linear_pointwise] = lambda x, *_, out_val, **__: 2 * x.shape[-1] * out_val.numel()
 
 
 class FlopCount(TorchDispatchMode):
