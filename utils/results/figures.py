@@ -174,8 +174,9 @@ def task_matrices(series: Sequence[Series], options: FigureOptions = PLAIN) -> F
                 "in_layout": False,
             }
             axes.text(column + 1, row + 1, f"{value:.0f}", style, ha="center", va="center")
-    figure.supxlabel("Task tested", size=9)
-    figure.supylabel("After learning task", size=9)
+    alone = len(panels) == 1  # it need not fill the figure, so the figure's labels would stand far from it
+    (axes.set_xlabel if alone else figure.supxlabel)("Task tested", size=9)
+    (axes.set_ylabel if alone else figure.supylabel)("After learning task", size=9)
     label = _accuracy_label("class_il", series)
     figure.colorbar(image, ax=panels, label=label, shrink=min(0.9, 1.9 / figure.get_figheight()), aspect=18)
     return figure
