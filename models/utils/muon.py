@@ -115,6 +115,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         product = factor if product is None else _times(factor, product)
         if remaining:
             gram = _times(_times(factor, gram), factor)
+    assert product is not None
     return _times(product, z)
 
 
