@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
+from matplotlib.text import Text
 from PIL import Image
 from result_fixtures import report_text, write_run
 
@@ -38,6 +39,17 @@ def test_figures_show_the_means_and_deviations(tmp_path):
     assert time.lines[0].get_xydata().tolist() == [[100.5, 60]]
     saved = [[round(point["mean"]) for point in figure.numbers] for figure in all_six]
     assert saved == [[80, 60], [33, 67], [80, 30, 90], [30, 85, 43], [60], [60]]
+
+
+@pytest.mark.parametrize("width", [None, 8])
+def test_the_axis_labels_of_a_single_matrix_stand_beside_it(tmp_path, width):
+    write_run(tmp_path, matrix=[[90], [20, 80]], n_tasks=2)
+    (figure,) = drawn(tmp_path, "matrix", width=width)
+    figure.draw_without_rendering()
+    boxes = {text.get_text(): text.get_window_extent() for text in figure.findobj(Text) if text.get_text()}
+    panel, half_an_inch = figure.axes[0].get_window_extent(), figure.dpi / 2
+    assert 0 < panel.x0 - boxes["After learning task"].x1 < half_an_inch
+    assert panel.x0 < boxes["Task tested"].x0 and 0 < panel.y0 - boxes["Task tested"].y1 < half_an_inch
 
 
 def test_a_figure_names_its_measure_and_takes_a_title_and_limits(tmp_path):
