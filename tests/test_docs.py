@@ -54,8 +54,9 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
         assert table_rows(sarl(command).out) == table_rows(table)
 
 
-def test_the_readme_leads_with_the_kept_result_of_the_main_experiment():
-    [path] = (ROOT / "docs/results/main/seq-cifar100/sarl").rglob("result.json")
+@pytest.mark.parametrize("folder", ["main/seq-cifar100/sarl", "plus_paper"])
+def test_the_readme_leads_with_the_kept_result_of_the_main_experiment(folder):
+    [path] = (ROOT / "docs/results" / folder).rglob("result.json")
     result, opening = json.loads(path.read_text()), README.partition("```")[0]
     hours, minutes = divmod(round(result["seconds"] / 60), 60)
     assert result["status"] == "finished"
