@@ -6,6 +6,17 @@ from runs import Runner
 torch.set_num_threads(1)
 
 
+class PlainFolders:
+    """Otherwise pytest imports the checkout as a package of its folder's name, and `sarl-main` is no Python name."""
+
+    def pytest_collect_directory(self, path, parent):
+        return pytest.Dir.from_parent(parent, path=path)
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(PlainFolders())  # a hook of this file would not be asked about the folder above it
+
+
 @pytest.fixture(autouse=True)
 def no_downloads(request, monkeypatch):
     """Only the download tests may download, from their own loopback server."""

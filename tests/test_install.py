@@ -77,6 +77,15 @@ def test_the_command_from_a_git_url_trains_and_records_its_commit(tmp_path):
     assert result["status"] == "finished" and result["environment"]["commit"] == call(*git, "rev-parse", "HEAD").strip()
 
 
+def test_the_tests_run_in_a_folder_named_as_a_downloaded_archive_is(tmp_path):
+    copy = copy_project(tmp_path / "sarl-main (1)")
+    (copy / "tests").mkdir()
+    for name in ("conftest.py", "data_fixtures.py", "runs.py"):
+        shutil.copy(ROOT / "tests" / name, copy / "tests")
+    (copy / "tests" / "test_one.py").write_text("def test_list(sarl): assert 'derpp' in sarl('list').out")
+    assert "1 passed" in call(sys.executable, "-m", "pytest", cwd=copy)
+
+
 BEFORE = """
 import os, sys
 import datasets, utils
