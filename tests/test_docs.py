@@ -63,6 +63,13 @@ def test_the_readme_leads_with_the_kept_result_of_the_main_experiment(folder):
     assert f"{mean(result['class_il'][-1]):.2f}%" in opening and f"{hours} hours and {minutes} minutes" in opening
 
 
+def test_the_readme_gives_the_kept_result_on_seq_cifar10():
+    [path] = (ROOT / "docs/results/main/seq-cifar10/sarl").rglob("result.json")
+    result = json.loads(path.read_text())
+    assert result["status"] == "finished"
+    assert f"SARL reaches {mean(result['class_il'][-1]):.2f}% Class-IL" in README
+
+
 def test_the_vit_table_is_what_the_kept_results_give():
     rows = [row for row in table_rows((ROOT / "docs/pretrained.md").read_text()) if row[1:3] == ["whole", "task 10"]]
     names = {"simplecil": "Class", "ranpac": "RanPAC", "fecam": "FeCAM", "slda": "SLDA"}
