@@ -54,19 +54,22 @@ def test_the_tables_are_what_report_makes_of_the_kept_results(sarl, monkeypatch,
         assert table_rows(sarl(command).out) == table_rows(table)
 
 
+def finished_result(folder):
+    [path] = (ROOT / "docs/results" / folder).rglob("result.json")
+    result = json.loads(path.read_text())
+    assert result["status"] == "finished"
+    return result
+
+
 @pytest.mark.parametrize("folder", ["main/seq-cifar100/sarl", "plus_paper"])
 def test_the_readme_leads_with_the_kept_result_of_the_main_experiment(folder):
-    [path] = (ROOT / "docs/results" / folder).rglob("result.json")
-    result, opening = json.loads(path.read_text()), README.partition("```")[0]
+    result, opening = finished_result(folder), README.partition("```")[0]
     hours, minutes = divmod(round(result["seconds"] / 60), 60)
-    assert result["status"] == "finished"
     assert f"{mean(result['class_il'][-1]):.2f}%" in opening and f"{hours} hours and {minutes} minutes" in opening
 
 
 def test_the_readme_gives_the_kept_result_on_seq_cifar10():
-    [path] = (ROOT / "docs/results/main/seq-cifar10/sarl").rglob("result.json")
-    result = json.loads(path.read_text())
-    assert result["status"] == "finished"
+    result = finished_result("main/seq-cifar10/sarl")
     assert f"SARL reaches {mean(result['class_il'][-1]):.2f}% Class-IL" in README
 
 
